@@ -1,0 +1,30 @@
+"""Tissue of origin of a tumour from the within-sample order of CpGs or miRNAs."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `rmo --help` and `rmo predict` start quickly.
+_PUBLIC = {
+    "CascadeClassifier": "models.cascade.estimator",
+    "InputError": "runtime.errors",
+    "WeightedPairClassifier": "models.weighted.estimator",
+    "load_model": "models.load",
+    "open_store": "cube.store",
+    "pair_counts": "pairs.counts",
+    "read": "readers.api",
+    "reversal_pairs": "pairs.reversals",
+    "train": "models.training",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Validation, survival, embeddings, markers and copy number."""

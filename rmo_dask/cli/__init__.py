@@ -1,0 +1,1 @@
+"""The `rmo` command: options and printing, over the functions in `steps`."""

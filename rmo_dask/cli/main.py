@@ -1,0 +1,83 @@
+"""The `rmo` command group, and how errors become messages and exit codes."""
+
+import errno
+import logging
+import sys
+from importlib import import_module
+
+import click
+
+from rmo_dask import __version__
+from rmo_dask.runtime.errors import InputError, SetupError
+from rmo_dask.runtime.locations import redact
+
+# In workflow order. Each is the `command` of the module of that name.
+COMMANDS = (
+    "demo",
+    "predict",
+    "fetch",
+    "ingest",
+    "inspect",
+    "store",
+    "pairs",
+    "train",
+    "validate",
+    "survival",
+    "embed",
+    "markers",
+    "cnv",
+    "run",
+    "registry",
+    "serve",
+)
+_BAD_PATH = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG}
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        try:
+            return import_module(f"rmo_dask.cli.{name}").command if name in COMMANDS else None
+        except ModuleNotFoundError:
+            return None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            raise
+        except (InputError, SetupError, OSError, MemoryError) as error:
+            click.echo(f"Error: {redact(_message(error))}", err=True)
+            usage = isinstance(error, InputError) or getattr(error, "errno", None) in _BAD_PATH
+            ctx.exit(2 if usage else 1)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + redact(record.getMessage()), file=sys.stderr)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rmo-dask")
+def rmo() -> None:
+    """Tell where a tumour came from by its DNA methylation or miRNA. For research use only."""
+    log = logging.getLogger("rmo_dask")
+    log.handlers = [_Messages()]
+    log.setLevel(logging.INFO)
+
+
+def main() -> None:
+    rmo(prog_name="rmo")

@@ -1,0 +1,1 @@
+"""The sample × feature cube and its store."""

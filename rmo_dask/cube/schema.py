@@ -1,0 +1,59 @@
+"""The names that every cube, sheet and prediction table uses."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rmo_dask.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True)
+class Assay:
+    """What was measured: a cube holds `variable(sample, dim)`, with NaN for missing."""
+
+    name: str
+    variable: str
+    dim: str
+    features: str  # the word for its features in a message
+
+
+METHYLATION = Assay("methylation", "beta", "cpg", "probes")
+MIRNA = Assay("miRNA", "rpm", "mirna", "miRNAs")
+COPY_NUMBER = Assay("copy number", "log2_ratio", "bin", "bins")
+ASSAYS = {assay.name: assay for assay in (METHYLATION, MIRNA, COPY_NUMBER)}
+
+# Optional variables with the shape of the values.
+INTENSITY = "intensity"  # methylated + unmethylated signal
+DETECTION_P = "detection_p"
+DEPTH = "depth"  # reads behind a sequenced beta
+
+TUMOUR, METASTASIS, NORMAL = SAMPLE_TYPES = ("tumour", "metastasis", "normal")
+NO_CALL = "no_call"
+
+# Coordinates on `sample`. Text is object dtype with "" for unknown; numbers are float with NaN.
+TEXT_COLUMNS = ("label", "sample_type", "cohort", "platform", "patient")
+NUMBER_COLUMNS = ("purity", "os_days", "os_event")
+QC_FAILURE = "qc_failure"  # why the sample failed quality control; "" if it passed
+
+# Coordinates on `cpg`, where there is an annotation: "" or -1 for a probe that it does not place.
+# Chromosomes are "1" to "22", "X" and "Y"; positions are 0-based; `design` is "I" or "II".
+PROBE_COLUMNS = ("chromosome", "position", "gene", "design")
+AUTOSOMES = tuple(str(number) for number in range(1, 23))
+
+# The attribute of an opened store that holds its manifest's number.
+STORE_VERSION = "store_version"
+
+
+def assay_of(cube: "xr.Dataset") -> Assay:
+    for assay in ASSAYS.values():
+        if assay.variable in cube.data_vars:
+            return assay
+    raise InputError("Expected a Dataset that holds beta(sample, cpg) or rpm(sample, mirna).")
+
+
+def values_of(cube: "xr.Dataset") -> "xr.DataArray":
+    """The measured values, samples × features."""
+    assay = assay_of(cube)
+    return cube[assay.variable].transpose("sample", assay.dim)

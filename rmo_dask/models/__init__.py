@@ -1,0 +1,1 @@
+"""The methods: fitting, scoring, saving and loading."""

@@ -1,0 +1,89 @@
+"""What every method offers, so that validation, reports and jobs know none of them by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from rmo_dask.cube.batch import Batch
+    from rmo_dask.runtime.locations import Location
+
+RESEARCH_USE = "For research use only."
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a model says about itself. All of it is plain JSON."""
+
+    method: str
+    assay: str  # a key of schema.ASSAYS
+    classes: dict[str, int]  # label: training samples, 0 where that is not known
+    settings: dict[str, Any]
+    threshold: float  # the least `score` that is called
+    assumptions: list[str] = field(default_factory=list)  # sentences for the reader of a report
+    notes: list[str] = field(default_factory=list)  # classes left out, fallbacks taken
+    validation: dict[str, Any] = field(default_factory=dict)  # figures, and `design`: a sentence
+    store_version: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # library: version
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Why one sample got its result."""
+
+    scores: pd.Series  # label: support from 0 to 1, comparable with the card's threshold
+    title: str = ""  # of the table
+    table: pd.DataFrame | None = None  # the pairs that weighed most, or the cascade's path
+
+
+class Model(ABC):
+    """A fitted method. Scoring imports only NumPy and pandas, and treats each sample alone."""
+
+    card: Card
+    features: pd.Index  # the ids that `score` needs, in its order
+
+    @abstractmethod
+    def score(self, values: np.ndarray, depth: np.ndarray | None = None) -> pd.DataFrame:
+        """One row for each row of `values` (samples × `features`, NaN for missing).
+
+        Columns: best, score, coverage, reason ("" for a call), then the method's own.
+        `depth` has the same shape, and gives the reads behind sequenced values (NaN for arrays).
+        """
+
+    @abstractmethod
+    def evidence(self, values: np.ndarray, depth: np.ndarray | None = None) -> Evidence:
+        """The evidence for one sample's `values`, in the order of `features`."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The learned state, as numeric or fixed-width text arrays."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, card: Card, arrays: Mapping[str, np.ndarray]) -> Self:
+        """The inverse of `arrays`."""
+
+    def pairs(self) -> pd.DataFrame | None:
+        """The reversal pairs: higher, lower, class_a (in which `higher` is above), class_b."""
+        return None
+
+    def selected(self) -> Mapping[str, pd.Index]:
+        """For a method without pairs, the features that it chose for each class."""
+        return {}
+
+    def predict(self, samples: "xr.Dataset | Batch") -> pd.DataFrame:
+        """The prediction table: one row a sample, in input order."""
+        from rmo_dask.models.prediction import predict
+
+        return predict(self, samples)
+
+    def save(self, target: "Location", *, overwrite: bool = False) -> None:
+        from rmo_dask.models.file import save_model
+
+        save_model(self, target, overwrite=overwrite)

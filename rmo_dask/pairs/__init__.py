@@ -1,0 +1,1 @@
+"""The pair engine: kernels on arrays, Dask graphs over tiles, labelled functions."""

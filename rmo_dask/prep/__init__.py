@@ -1,0 +1,1 @@
+"""Quality control, imputation and normalisation."""

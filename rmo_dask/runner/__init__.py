@@ -1,0 +1,1 @@
+"""Job files, clusters and retraining."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, outputs, progress and compiled kernels."""

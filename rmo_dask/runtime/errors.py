@@ -1,0 +1,42 @@
+"""Errors that the user can act on, and the wording that they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message says what was found, where, and what to do."""
+
+
+class SetupError(RuntimeError):
+    """The input is fine, but a package, download, disk or cluster is not."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """`a, b, c and 12 more`."""
+    texts = [str(name) for name in names]
+    shown = ", ".join(texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one that is."""
+    by_lower = {str(option).lower(): str(option) for option in known}
+    near = get_close_matches(str(name).lower(), by_lower, n=1)
+    hint = f'; did you mean "{by_lower[near[0]]}"?' if near else "."
+    return InputError(
+        f'There is no {kind} "{name}"{hint} Known: {listing(by_lower.values(), 40) or "none"}.'
+    )
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SetupError(
+            f'This needs the "{extra}" extra, because {module} is not installed. '
+            f'In a checkout of rmo-dask, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,78 @@
+"""Outputs appear whole or not at all, and replace nothing unless told to."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rmo_dask.runtime.errors import InputError
+from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
+
+
+@contextmanager
+def output_file(target: Location, *, overwrite: bool = False) -> Iterator[Path]:
+    """A local path to write to, which becomes `target` when the block ends without error.
+
+    Enter it before the work, so that a refusal comes first.
+    """
+    if Path(target).is_char_device() or Path(target).is_fifo():
+        yield Path(target)
+        return
+    fs, path = filesystem(target)
+    if fs.isdir(path):
+        raise InputError(f"{redact(target)} is a folder. Name a file to write.")
+    if not overwrite and fs.exists(path) and fs.size(path):
+        raise _taken(target)
+    with _staging(target, Path(path).parent) as folder:
+        staged = folder / Path(path).name
+        yield staged
+        _publish(staged, target)
+
+
+@contextmanager
+def output_folder(target: Location, *, overwrite: bool = False) -> Iterator[Path]:
+    """A local folder to fill, whose files move into `target` when the block ends without error.
+
+    With `overwrite`, files of the same names are replaced and all others stay.
+    """
+    fs, path = filesystem(target)
+    if fs.isfile(path):
+        raise InputError(f"{redact(target)} is a file. Name a folder to write into.")
+    held = fs.ls(path, detail=False) if fs.exists(path) else []
+    if not overwrite and any(not Path(name).name.startswith(".") for name in held):
+        raise _taken(target)
+    with _staging(target, Path(path)) as folder:
+        yield folder
+        for staged in sorted(file for file in folder.rglob("*") if file.is_file()):
+            name = staged.relative_to(folder).as_posix()
+            _publish(staged, f"{os.fspath(target).rstrip('/')}/{name}")
+
+
+def _taken(target: Location) -> InputError:
+    return InputError(f"{redact(target)} already exists. Choose another name, or use --overwrite.")
+
+
+@contextmanager
+def _staging(target: Location, destination: Path) -> Iterator[Path]:
+    """A hidden folder on the destination's disk, so that publishing is a rename."""
+    nearest = next(folder for folder in (destination, *destination.parents) if folder.exists())
+    try:
+        staging = tempfile.mkdtemp(prefix=".rmo-", dir=None if is_url(target) else nearest)
+    except OSError as error:
+        raise InputError(f"Cannot write {redact(target)}: {error.strerror}.") from error
+    try:
+        yield Path(staging)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _publish(staged: Path, target: Location) -> None:
+    fs, path = filesystem(target)
+    if is_url(target):
+        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        fs.put_file(str(staged), path)
+    else:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        staged.replace(path)

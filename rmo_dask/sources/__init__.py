@@ -1,0 +1,1 @@
+"""GEO, GDC and pinned downloads."""

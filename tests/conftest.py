@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+pytest_plugins = ["tests.services"]
+
+
+def unavailable(what):
+    """Skip for want of outside data or a program. CI has them all, so there it fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """A cache of the tests' own, and a dead loopback proxy in place of the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RMO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("RMO_DATA_DIR", raising=False)
+        if folder := os.environ.get("RMO_TEST_DATA"):
+            patch.setenv("RMO_DATA_DIR", str(Path(folder).resolve() / "downloads"))
+        for name in ("https_proxy", "HTTPS_PROXY"):
+            patch.setenv(name, "http://127.0.0.1:9")
+        for name in ("no_proxy", "NO_PROXY"):
+            patch.setenv(name, "127.0.0.1,localhost")
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data."""
+    folder = os.environ.get("RMO_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        unavailable("RMO_TEST_DATA")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def rmo():
+    """Run the real command, and check its exit code and that it printed no traceback."""
+
+    def run(*arguments, code=0, **options):
+        command = [sys.executable, "-m", "rmo_dask", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run
