@@ -1,0 +1,77 @@
+"""Splitting samples so that a model is tested on groups and patients that it has not seen."""
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.samples import is_example, patients_of, with_standard_columns
+from rmo_dask.runtime.errors import InputError, unknown
+
+Fold = tuple[np.ndarray, np.ndarray]  # the positions to train on, and to test
+
+
+def grouped_folds(
+    samples: pd.DataFrame, *, by: str = "cohort", folds: int = 5, seed: int = 0
+) -> list[Fold]:
+    """At most `folds` folds that each hold out whole groups, and together test each sample once.
+
+    With few groups, each is a fold. With many, each class is spread over the folds. With one,
+    patients are the groups. A patient in the test set is taken out of the training set.
+    """
+    if folds < 2:
+        raise InputError(f"Validation needs at least 2 folds, not {folds}.")
+    samples = with_standard_columns(samples)
+    groups, _ = pd.factorize(groups_of(samples, held_out_column(samples, by)), sort=True)
+    examples = is_example(samples)
+    count = min(folds, len(np.unique(groups[examples])))
+    if count < 2:
+        raise InputError("Validation needs labelled tumours from at least two patients.")
+    # All that is not an example is spread as one further class, named "".
+    classes, _ = pd.factorize(samples["label"].where(examples, ""), sort=True)
+    sizes = np.zeros((groups.max() + 1, classes.max() + 1))
+    np.add.at(sizes, (groups, classes), 1)
+    teaches = np.bincount(groups, examples) > 0
+    fold_of = _spread(sizes, teaches, count, np.random.default_rng(seed))[groups]
+    return [split(samples, fold_of != fold, fold_of == fold) for fold in range(count)]
+
+
+def held_out_column(samples: pd.DataFrame, by: str) -> str:
+    """`by`, or "patient" when all the examples share one value of it."""
+    if by != "sample" and by not in samples:
+        raise unknown("sample column", by, samples.columns)
+    several = by != "sample" and groups_of(samples, by)[is_example(samples)].nunique() > 1
+    return by if several else "patient"
+
+
+def groups_of(samples: pd.DataFrame, by: str) -> pd.Series:
+    """Each sample's group, as text. The samples with no value are one group, named ""."""
+    if by == "patient":
+        return patients_of(samples)
+    return samples[by].astype("string").fillna("").astype(object)
+
+
+def split(samples: pd.DataFrame, train: np.ndarray, test: np.ndarray) -> Fold:
+    """The positions of two masks, with the tested patients taken out of training."""
+    patients = patients_of(samples)
+    tested = patients.isin(patients[test]).to_numpy()
+    return np.flatnonzero(train & ~tested), np.flatnonzero(test)
+
+
+def _spread(
+    sizes: np.ndarray, teaches: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The fold of each row of `sizes` (groups × classes).
+
+    Each group goes where it adds least to the sum of squared class shares, which is greatest when
+    a class lies wholly in one fold and so cannot be learnt there. Weighty groups go first.
+    """
+    shares = sizes / sizes.sum(axis=0)
+    weight = shares.max(axis=1) * rng.uniform(0.5, 1, len(sizes))
+    held, totals = np.zeros((count, sizes.shape[1])), np.zeros(count)
+    fold_of = np.empty(len(sizes), int)
+    for place, group in enumerate(np.lexsort((-weight, ~teaches))):
+        crowding = (held * shares[group]).sum(axis=1)
+        fold = place if place < count else np.lexsort((totals, crowding))[0]
+        fold_of[group] = fold
+        held[fold] += shares[group]
+        totals[fold] += sizes[group].sum()
+    return fold_of

@@ -1,0 +1,106 @@
+"""How well a prediction table agrees with labels."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.schema import NO_CALL
+
+Column = Sequence[str] | np.ndarray | pd.Series
+RATES = ("accuracy", "balanced_accuracy", "call_rate", "precision")
+CALIBRATION_BINS = 10
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def score_predictions(
+    predictions: pd.DataFrame, labels: Column, patients: Column | None = None
+) -> dict[str, float]:
+    """The figures of a prediction table against `labels`, which are matched to it by position.
+
+    `samples`, `patients`, `errors`, `calls` and `wrong_calls` are counts. `accuracy` and
+    `balanced_accuracy` judge `best`; `precision` is the share of calls that are right. Each of
+    RATES has a 95% interval, `<name>_low` to `<name>_high`. A rate of nothing is NaN.
+    """
+    truth = np.asarray(labels, object)
+    right = predictions["best"].to_numpy(object) == truth
+    called = is_called(predictions)
+    person = (
+        pd.factorize(np.asarray(patients))[0] if patients is not None else np.arange(len(truth))
+    )
+    figures: dict[str, float] = {
+        "samples": len(truth),
+        "patients": len(np.unique(person)),
+        "errors": int((~right).sum()),
+        "calls": int(called.sum()),
+        "wrong_calls": int((called & ~right).sum()),
+    }
+    rates = (
+        rate(right, person),
+        rate(right, person, truth),
+        rate(called, person),
+        rate(right[called], person[called]),
+    )
+    for name, (value, low, high) in zip(RATES, rates, strict=True):
+        figures |= {name: value, f"{name}_low": low, f"{name}_high": high}
+    figures["calibration_error"] = calibration_error(predictions["score"].to_numpy(float), right)
+    return figures
+
+
+def is_called(predictions: pd.DataFrame) -> np.ndarray:
+    """The rows with a call, in a prediction table or in the result of `Model.score`."""
+    if "call" in predictions:
+        return (predictions["call"] != NO_CALL).to_numpy()
+    return (predictions["reason"] == "").to_numpy()
+
+
+def rate(
+    hits: np.ndarray, patients: Column, classes: Column | None = None
+) -> tuple[float, float, float]:
+    """The share of `hits`, or its mean over `classes`, and the ends of its 95% interval.
+
+    The interval is Wilson's, at the number of independent samples that would give the variance
+    seen between patients. That number never exceeds what the patients are worth if each one's
+    samples always agree, so repeats narrow nothing and a perfect result keeps a width.
+    """
+    if not len(hits):
+        return np.nan, np.nan, np.nan
+    kind = np.zeros(len(hits), int) if classes is None else pd.factorize(np.asarray(classes))[0]
+    person = pd.factorize(np.asarray(patients))[0]
+    sizes = np.bincount(kind)
+    means = np.bincount(kind, hits) / sizes
+    value, weights = means.mean(), 1 / (len(sizes) * sizes[kind])
+    variance = (np.bincount(person, weights * (hits - means[kind])) ** 2).sum()
+    worth = 1 / (np.bincount(person, weights) ** 2).sum()
+    if variance > 0:
+        worth = min(worth, value * (1 - value) / variance)
+    centre = (value + _Z**2 / (2 * worth)) / (1 + _Z**2 / worth)
+    half = _Z * np.sqrt(value * (1 - value) * worth + _Z**2 / 4) / (worth + _Z**2)
+    low, high = np.clip(centre - half, 0, value), np.clip(centre + half, value, 1)
+    return float(value), float(low), float(high)
+
+
+def calibration_bins(scores: np.ndarray, right: np.ndarray) -> pd.DataFrame:
+    """For each occupied tenth of the range of scores: low, high, samples, score and accuracy."""
+    scored = np.isfinite(scores)
+    scores, right = scores[scored], right[scored]
+    bins = np.clip((scores * CALIBRATION_BINS).astype(int), 0, CALIBRATION_BINS - 1)
+    occupied, place, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    return pd.DataFrame(
+        {
+            "low": occupied / CALIBRATION_BINS,
+            "high": (occupied + 1) / CALIBRATION_BINS,
+            "samples": counts,
+            "score": np.bincount(place, scores) / counts,
+            "accuracy": np.bincount(place, right) / counts,
+        }
+    )
+
+
+def calibration_error(scores: np.ndarray, right: np.ndarray) -> float:
+    """The expected calibration error: the mean distance between a bin's score and its accuracy."""
+    bins = calibration_bins(scores, right)
+    if bins.empty:
+        return np.nan
+    return float(np.average((bins["score"] - bins["accuracy"]).abs(), weights=bins["samples"]))
