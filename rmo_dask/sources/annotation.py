@@ -1,0 +1,109 @@
+"""Where each probe lies, and its genes."""
+
+import logging
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.schema import METHYLATION, PROBE_COLUMNS
+from rmo_dask.runtime.errors import InputError, SetupError, listing
+from rmo_dask.runtime.locations import Location, redact
+from rmo_dask.sources.arrays import ARRAYS, Array, pinned_manifest
+from rmo_dask.sources.manifest import given_manifest
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+log = logging.getLogger(__name__)
+
+_UNPLACED = {"chromosome": "", "position": -1, "gene": "", "design": ""}
+# Arrays lose a few probes between releases of their manifest, and one stray id must not cost
+# the download of every larger array.
+_COVERS = 0.999
+
+
+def annotation_for(probes: pd.Index, file: Location | None = None) -> pd.DataFrame | None:
+    """PROBE_COLUMNS for `probes`, from `file` or the smallest pinned array that covers them.
+
+    If that array cannot be had, the ones at hand place what they can, with a warning.
+    None if no probe is found.
+    """
+    if file is None:
+        return _from_pinned(probes)
+    table, found = _look_up(given_manifest(file), probes)
+    if not found.any():
+        raise InputError(
+            f"{redact(file)} has none of the data's probes ({listing(probes[:3])}). "
+            "Give the annotation of the array that was used."
+        )
+    return table
+
+
+def annotate(cube: "xr.Dataset", file: Location | None = None) -> "xr.Dataset":
+    """The cube with PROBE_COLUMNS as coordinates on `cpg`, where an annotation can be had."""
+    dim = METHYLATION.dim
+    table = annotation_for(cube.get_index(dim), file) if dim in cube.dims else None
+    if table is None:
+        return cube
+    return cube.assign_coords({name: (dim, table[name].to_numpy()) for name in PROBE_COLUMNS})
+
+
+def _from_pinned(probes: pd.Index) -> pd.DataFrame | None:
+    # Control and SNP probes, and ids that are not Illumina's, do not choose the array.
+    sought = np.array([str(probe).startswith(("cg", "ch.")) for probe in probes], bool)
+    if not sought.any():
+        return None
+    needed = _COVERS * sought.sum()
+    lookups: dict[Array, tuple[pd.DataFrame, np.ndarray]] = {}
+    failure = ""
+    # Arrays too small to cover the probes come last, and only if they are at hand.
+    for array in sorted(ARRAYS, key=lambda array: array.most_probes < needed):
+        network = not failure and (array.most_probes >= needed or array is ARRAYS[-1])
+        try:
+            manifest = pinned_manifest(array, network=network)
+        except SetupError as error:
+            if network:
+                failure = f"The {array.name} annotation is not at hand. {error}"
+            continue
+        table, found = lookups[array] = _look_up(manifest, probes)
+        if found[sought].sum() >= needed:
+            return table
+    merged = _merged(list(lookups.values()))
+    if failure:
+        placed = 0 if merged is None else int((merged["chromosome"] != "").sum())
+        _warn_once(
+            f"{failure} Or give --annotation FILE. Meanwhile {placed:,} of {len(probes):,} probes "
+            "have a chromosome, and a search for pairs leaves the others out."
+        )
+    return merged
+
+
+def _merged(lookups: list[tuple[pd.DataFrame, np.ndarray]]) -> pd.DataFrame | None:
+    """What arrays that do not cover the probes know of them."""
+    if not any(found.any() for _, found in lookups):
+        return None
+    merged = lookups[0][0]
+    for table, _ in lookups[1:]:
+        merged = merged.where(merged["chromosome"] != "", table, axis=0)
+    # A CpG's design differs between arrays, so another array's would mislead.
+    return merged.assign(design="")
+
+
+def _look_up(manifest: pd.DataFrame, probes: pd.Index) -> tuple[pd.DataFrame, np.ndarray]:
+    """The annotation of `probes`, and which of them the manifest lists."""
+    if not manifest.index.is_unique:
+        manifest = manifest[~manifest.index.duplicated()]
+    rows = manifest.index.get_indexer(probes)
+    found = rows >= 0
+    columns = {
+        name: np.where(found, manifest[name].to_numpy()[rows], blank)
+        for name, blank in _UNPLACED.items()
+    }
+    return pd.DataFrame(columns, index=probes), found
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)

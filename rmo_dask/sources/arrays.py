@@ -1,0 +1,76 @@
+"""Illumina's methylation arrays, and their pinned probe tables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from rmo_dask.runtime.errors import unknown
+from rmo_dask.sources.manifest import load_converted, read_manifest
+from rmo_dask.sources.pinned import Download, cached, fetch_pinned, pylluminator_file
+
+GENOMES = ("hg38", "hg19")
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str  # as in a sheet's `platform` column
+    folder: str
+    most_probes: int
+    addresses: tuple[range, ...]  # how many an IDAT of this array lists
+    blobs: tuple[str, str]  # in the order of GENOMES
+
+    def download(self, genome: str) -> Download:
+        if genome not in GENOMES:
+            raise unknown("genome", genome, GENOMES)
+        path = f"annotations/{genome}/{self.folder}/probe_infos.csv.zip"
+        return pylluminator_file(path, self.blobs[GENOMES.index(genome)])
+
+
+# Smallest first.
+ARRAYS = (
+    Array(
+        "27K",
+        "HM27",
+        27_578,
+        (range(55_200, 55_401),),
+        ("d222f966a37adbdbbebec6c55e08f37efe367449", "37b64aea5aa1e314ad2bb6781b51e5b4ec7270dc"),
+    ),
+    Array(
+        "450K",
+        "HM450",
+        486_500,
+        (range(622_000, 623_001),),
+        ("0adcfd588c4aafc9fde1f15826058da83e9da956", "0f73381dd901bb231533abb2c6c6cac4d81fbbab"),
+    ),
+    Array(
+        "EPIC",
+        "EPIC",
+        868_600,
+        (range(1_032_000, 1_033_001), range(1_050_000, 1_053_001)),
+        ("0354604fd4bde902388bcfabec025d070cb99948", "a007608a0907b022ea0a495bece0baf6c395bda4"),
+    ),
+    Array(
+        "EPICv2",
+        "EPICv2",
+        938_000,
+        (range(1_100_000, 1_108_001),),
+        ("30906d9f75ae53e5196b46d9190fe434600b561a", "816b9c6678cf7ef4747527b25bb9c4bda419ecc2"),
+    ),
+)
+
+
+def array_with(addresses: int) -> Array | None:
+    """The array whose IDAT files list so many addresses."""
+    return next((a for a in ARRAYS if any(addresses in counts for counts in a.addresses)), None)
+
+
+def pinned_manifest(array: Array, genome: str = "hg38", *, network: bool = True) -> pd.DataFrame:
+    """The array's probe table, as `read_manifest` gives it. SetupError if it cannot be had."""
+    download = array.download(genome)
+
+    def convert(target: Path) -> None:
+        read_manifest(fetch_pinned(download, network=network)).to_parquet(target)
+
+    name = f"manifests/{array.folder}.{genome}.{download.blob[:12]}.parquet"
+    return load_converted(cached(name, convert))
