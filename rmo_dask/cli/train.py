@@ -1,0 +1,29 @@
+"""`rmo train`."""
+
+from typing import Any
+
+import click
+
+from rmo_dask.cli import options
+from rmo_dask.models.methods import DEFAULT_METHOD, METHODS
+
+
+@click.command("train")
+@options.store
+@click.option("--out", required=True, metavar="MODEL", help="The model file to write.")
+@click.option(
+    "--method",
+    default=DEFAULT_METHOD,
+    show_default=True,
+    metavar="M",
+    help=f"One of {', '.join(METHODS)}.",
+)
+@options.settings
+@options.where
+@options.overwrite
+@options.scheduler
+def command(**arguments: Any) -> None:
+    """Train a model on a store's labelled samples."""
+    from rmo_dask.steps.train import train
+
+    train(**arguments)

@@ -1,0 +1,1 @@
+"""The cascade of Liu et al.: votes on lists of reversal pairs."""

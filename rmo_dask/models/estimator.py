@@ -1,0 +1,145 @@
+"""The scikit-learn face of a method."""
+
+import logging
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.samples import is_example, sample_table
+from rmo_dask.cube.schema import ASSAYS, METHYLATION, MIRNA, Assay, assay_of
+from rmo_dask.models.training import train
+from rmo_dask.runtime.errors import InputError
+from rmo_dask.sources.annotation import annotate
+
+log = logging.getLogger(__name__)
+
+_PROBE_ID = r"(cg|rs)\d|ch\."
+
+
+class PairClassifier(ClassifierMixin, BaseEstimator):
+    """A subclass names its `method`, and takes that method's settings in its constructor.
+
+    `X` is a Dataset or DataArray as `open_store` gives, a DataFrame of samples × features, or an
+    array. Features with ids are matched by id, so their order and presence may change after `fit`.
+    Missing values are NaN. The fitted `model_` can be saved for `rmo predict`.
+    """
+
+    method: ClassVar[str]
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from `X`. A Dataset's labels stand in for an absent `y`."""
+        cube = self._cube(X, fitting=True)
+        if y is not None or "label" not in cube.coords:
+            labels = self._labels(y, cube)
+            cube = cube.assign_coords(label=("sample", labels.astype(str).astype(object)))
+            self.classes_ = np.unique(labels)
+        else:
+            samples = sample_table(cube)
+            self.classes_ = np.unique(samples["label"][is_example(samples)])
+        self.model_ = train(_placed(cube), self.method, self._settings())
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each sample's top label, trusted or not, as scikit-learn's scorers need.
+
+        `predict_table` says which of them are calls. A sample with no evidence at all gets the
+        commonest training class.
+        """
+        best = self.predict_table(X)["best"]
+        if blank := int((best == "").sum()):
+            log.warning("%d samples have no evidence, and get the commonest class.", blank)
+        sizes = self.model_.card.classes
+        named = best.where(best != "", max(sizes, key=lambda label: sizes[label]))
+        return self.classes_[pd.Index(self.classes_.astype(str)).get_indexer(named)]
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """The prediction table, with `no_call` and the reason where a label is not trusted."""
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._cube(X, fitting=False))
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.get_params().items() if value is not None}
+
+    def _labels(self, y: Any, cube: xr.Dataset) -> np.ndarray:
+        if y is None:
+            name = type(self).__name__
+            raise InputError(f"{name} requires y to be passed, but the target y is None.")
+        labels = column_or_1d(y, warn=True)
+        check_consistent_length(cube.get_index("sample"), labels)
+        check_classification_targets(labels)
+        return labels
+
+    def _cube(self, X: Any, *, fitting: bool) -> xr.Dataset:
+        if isinstance(X, xr.DataArray):
+            X = _dataset(X)
+        if isinstance(X, xr.Dataset):
+            cube = X
+        elif isinstance(X, pd.DataFrame) and X.columns.inferred_type == "string":
+            values = X.to_numpy(np.float64, na_value=np.nan)
+            cube = self._framed(values, X.columns, X.index, fitting)
+        else:
+            values = validate_data(
+                self,
+                X,
+                reset=fitting,
+                dtype=[np.float64, np.float32],
+                ensure_all_finite="allow-nan",
+            )
+            ids = pd.Index(getattr(self, "feature_names_in_", _numbered(values.shape[1])))
+            return self._framed(values, ids, pd.RangeIndex(len(values)), fitting)
+        if fitting:
+            self.feature_names_in_ = cube.get_index(assay_of(cube).dim).to_numpy(object)
+            self.n_features_in_ = len(self.feature_names_in_)
+        return cube
+
+    def _framed(
+        self, values: np.ndarray, ids: pd.Index, names: pd.Index, fitting: bool
+    ) -> xr.Dataset:
+        if not ids.is_unique:
+            raise InputError(f"X has more than one column named {ids[ids.duplicated()][0]}.")
+        assay = _assay_of_ids(ids) if fitting else ASSAYS[self.model_.card.assay]
+        if not fitting and not ids.isin(self.model_.features).any():
+            raise InputError(
+                f"X has none of the model's features, such as {self.model_.features[0]}. "
+                "It needs one row a sample and one column a feature."
+            )
+        return Batch(assay, values, ids, pd.DataFrame(index=names)).to_cube()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.classifier_tags.poor_score = True  # two features have only one order to learn
+        return tags
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"x{position}" for position in range(count)]
+
+
+def _assay_of_ids(ids: pd.Index) -> Assay:
+    """Features that are not array probes have no chromosome, and are all searched, as miRNAs are."""
+    return METHYLATION if ids.str.match(_PROBE_ID).mean() > 0.5 else MIRNA
+
+
+def _dataset(values: xr.DataArray) -> xr.Dataset:
+    for assay in ASSAYS.values():
+        if assay.dim in values.dims:
+            return values.to_dataset(name=assay.variable)
+    raise InputError("Expected a DataArray of beta(sample, cpg) or rpm(sample, mirna).")
+
+
+def _placed(cube: xr.Dataset) -> xr.Dataset:
+    unplaced = assay_of(cube) == METHYLATION and "chromosome" not in cube.coords
+    return annotate(cube) if unplaced else cube

@@ -1,0 +1,129 @@
+"""Training: what is the same for every method."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ValidationError
+
+from rmo_dask import __version__
+from rmo_dask.cube.samples import is_example, is_sound, sample_table
+from rmo_dask.cube.schema import NO_CALL, STORE_VERSION
+from rmo_dask.models.base import Model
+from rmo_dask.models.methods import DEFAULT_METHOD, method_named
+from rmo_dask.runtime.errors import InputError, listing, unknown
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+log = logging.getLogger(__name__)
+
+LEAST_CLASS = 3
+SMALL_CLASS = 10
+_LIBRARIES = ("numpy", "pandas", "dask", "numba", "scipy", "scikit-learn")
+
+Settings = Mapping[str, Any] | BaseModel | None
+
+
+def train(cube: "xr.Dataset", method: str = DEFAULT_METHOD, settings: Settings = None) -> Model:
+    """Fit a model on a cube's labelled samples. Those that failed quality control stay out."""
+    samples = sample_table(cube)
+    if len(failed := samples.index[~is_sound(samples)]):
+        log.warning("Left out for failing quality control: %s.", listing(failed))
+    return train_each(cube, [np.arange(len(samples))], method, settings)[0]
+
+
+def train_each(
+    cube: "xr.Dataset",
+    selections: Sequence[np.ndarray],
+    method: str = DEFAULT_METHOD,
+    settings: Settings = None,
+) -> list[Model]:
+    """One model for each array of sample positions, sharing the work that they have in common."""
+    checked = settings_for(method, settings)
+    samples = sample_table(cube)
+    sound = is_sound(samples)
+    kept = [np.asarray(positions)[sound[positions]] for positions in selections]
+    models = method_named(method).fitting().fit_each(cube, kept, checked)
+    store_version = cube.attrs.get(STORE_VERSION)
+    versions = {"rmo-dask": __version__, **{name: version(name) for name in _LIBRARIES}}
+    for model, positions in zip(models, kept, strict=True):
+        left_out = _too_small(_examples(samples.iloc[positions]))
+        model.card = replace(
+            model.card,
+            notes=list(dict.fromkeys([*left_out, *model.card.notes])),
+            store_version=None if store_version is None else int(store_version),
+            versions={**model.card.versions, **versions},
+        )
+    return models
+
+
+def settings_for(method: str, settings: Settings = None) -> Any:
+    """The method's checked `Settings`. Values may be text, as `--set` gives them."""
+    entry = method_named(method)
+    kind = entry.fitting().Settings
+    if isinstance(settings, BaseModel):
+        settings = settings.model_dump(exclude_unset=True)
+    given = {key.replace("-", "_"): value for key, value in (settings or {}).items()}
+    for key, value in given.items():
+        if key not in kind.model_fields:
+            raise unknown(f"{method} setting", key, kind.model_fields)
+        if entry.presets.get(key, value) != value:
+            raise InputError(f"The method {method} means {key}={entry.presets[key]}, not {value}.")
+    try:
+        return kind(**{**given, **entry.presets})
+    except ValidationError as error:
+        first = error.errors()[0]
+        which = f"setting {first['loc'][0]}={first['input']}" if first["loc"] else "settings"
+        cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+        raise InputError(f"Cannot use the {method} {which}: {cause}.") from error
+
+
+def class_members(samples: pd.DataFrame, *, quiet: bool = False) -> dict[str, np.ndarray]:
+    """For each label in sorted order, the positions in `samples` of its examples.
+
+    A class that is too small to learn is left out. At least two must remain.
+    """
+    examples = _examples(samples)
+    if NO_CALL in examples:
+        raise InputError(f'"{NO_CALL}" cannot be a label. Rename it, or leave it empty.')
+    members = {label: rows for label, rows in examples.items() if len(rows) >= LEAST_CLASS}
+    if len(members) < 2:
+        raise _too_few_classes(examples, len(samples))
+    small = {label: rows for label, rows in members.items() if len(rows) < SMALL_CLASS}
+    if not quiet:
+        for note in _too_small(examples):
+            log.warning(note)
+        if small:
+            log.warning("Under %d samples, so learnt unreliably: %s.", SMALL_CLASS, _sizes(small))
+    return members
+
+
+def _examples(samples: pd.DataFrame) -> dict[str, np.ndarray]:
+    labels = np.where(is_example(samples), samples["label"], "")
+    return {label: np.flatnonzero(labels == label) for label in sorted(set(labels) - {""})}
+
+
+def _sizes(classes: Mapping[str, np.ndarray]) -> str:
+    return listing((f"{label} ({len(rows)})" for label, rows in classes.items()), 40)
+
+
+def _too_small(examples: Mapping[str, np.ndarray]) -> list[str]:
+    few = {label: rows for label, rows in examples.items() if len(rows) < LEAST_CLASS}
+    return [f"Left out for having under {LEAST_CLASS} samples: {_sizes(few)}."] if few else []
+
+
+def _too_few_classes(examples: Mapping[str, np.ndarray], samples: int) -> InputError:
+    if not examples:
+        return InputError(
+            f"None of the {samples:,} samples is a labelled tumour that passed quality control. "
+            "Give labels with `rmo ingest --samples SHEET` or `rmo store relabel`."
+        )
+    return InputError(
+        f"Training needs more than one class with at least {LEAST_CLASS} tumours, "
+        f"but the labels are {_sizes(examples)}."
+    )
