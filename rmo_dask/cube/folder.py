@@ -1,0 +1,131 @@
+"""Files under one local folder or URL, written so that they outlast a power cut."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Only a name, so that it is cheap to send to a worker, which brings its own credentials."""
+
+    location: str  # an absolute path or a URL
+
+    @classmethod
+    def at(cls, location: Location) -> Self:
+        text = os.fspath(location).removeprefix("file://")
+        return cls(text.rstrip("/") if is_url(text) else str(Path(text).expanduser().resolve()))
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.location}/{name}")
+
+    def __str__(self) -> str:
+        return redact(self.location)
+
+    @property
+    def is_local(self) -> bool:
+        return not is_url(self.location)
+
+    def path(self, name: str = "") -> Path:
+        return Path(self.location, name)
+
+    def remote(self, name: str = "") -> tuple["AbstractFileSystem", str]:
+        return filesystem(f"{self.location}/{name}".rstrip("/"))
+
+    def names(self) -> list[str]:
+        """What the folder holds: nothing, if it is absent."""
+        return list(self.sizes()) if not self.is_local else [e.name for e in self._entries()]
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        if self.is_local:
+            for entry in self._entries():
+                with suppress(FileNotFoundError):
+                    sizes[entry.name] = entry.stat().st_size
+            return sizes
+        fs, path = self.remote()
+        with suppress(FileNotFoundError):
+            sizes = {entry["name"].rstrip("/"): entry["size"] for entry in fs.ls(path, detail=True)}
+        return {name.rpartition("/")[2]: size for name, size in sizes.items() if name != path}
+
+    def is_file(self) -> bool:
+        if self.is_local:
+            return self.path().is_file()
+        fs, path = self.remote()
+        return fs.isfile(path) and not self.names()
+
+    def read(self, name: str) -> bytes:
+        if self.is_local:
+            return self.path(name).read_bytes()
+        fs, path = self.remote(name)
+        return fs.cat_file(path)
+
+    def read_into(self, ranges: Sequence[tuple[str, int, memoryview]]) -> None:
+        """Fill each buffer from its (file, offset). A file that is too short is an EOFError."""
+        if self.is_local:
+            for name, offset, buffer in ranges:
+                with self.path(name).open("rb") as file:
+                    file.seek(offset)
+                    if file.readinto(buffer) != len(buffer):
+                        raise EOFError(name)
+            return
+        fs, path = self.remote()
+        replies = fs.cat_ranges(
+            [f"{path}/{name}" for name, _, _ in ranges],
+            [offset for _, offset, _ in ranges],
+            [offset + len(buffer) for _, offset, buffer in ranges],
+        )
+        for (name, _, buffer), reply in zip(ranges, replies, strict=True):
+            if isinstance(reply, Exception):
+                raise reply
+            if len(reply) != len(buffer):
+                raise EOFError(name)
+            buffer[:] = reply
+
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        if not self.is_local:
+            fs, path = self.remote(name)
+            fs.pipe_file(path, bytes(content))
+            return
+        self.path(name).parent.mkdir(parents=True, exist_ok=True)
+        with self.path(name).open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def sync(self) -> None:
+        """Put the folder's own entries on disk, where the system allows it."""
+        if self.is_local:
+            with suppress(OSError):
+                descriptor = os.open(self.location, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def remove(self, name: str) -> None:
+        """Delete a file or a tree. Another process may be deleting it too."""
+        while self.is_local and self.path(name).is_dir():
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self.path(name))
+        with suppress(FileNotFoundError):
+            if self.is_local:
+                self.path(name).unlink()
+            else:
+                fs, path = self.remote(name)
+                fs.rm(path, recursive=True)
+
+    def _entries(self) -> list[os.DirEntry[str]]:
+        try:
+            return list(os.scandir(self.location))
+        except (FileNotFoundError, NotADirectoryError):
+            return []

@@ -1,0 +1,69 @@
+"""Leases, which tell a writer that is still running from one that was killed.
+
+They only decide when leftovers are cleared. A writer wrongly taken for dead is named in the
+manifest before its parts are deleted, and so fails without harming the store.
+"""
+
+import json
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+from rmo_dask.cube.folder import Folder
+from rmo_dask.cube.manifest import LEASE_NAME, WRITERS
+
+RENEWAL_SECONDS = 30
+EXPIRY_SECONDS = 900
+
+
+class Lease:
+    def __init__(self, store: Folder, writer: str) -> None:
+        self._folder, self._name = store / WRITERS, f"{writer}.json"
+        self._stopped = threading.Event()
+        try:
+            self._renew()
+        except FileNotFoundError:  # a first ingest that failed was just removing the empty store
+            self._renew()
+        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Let the lease run out."""
+        self._stopped.set()
+        self._thread.join()
+
+    def release(self) -> None:
+        self.stop()
+        self._folder.remove(self._name)
+
+    def _keep(self) -> None:
+        while not self._stopped.wait(RENEWAL_SECONDS):
+            with suppress(OSError):
+                self._renew()
+
+    def _renew(self) -> None:
+        holder = {"host": socket.gethostname(), "pid": os.getpid(), "renewed": time.time()}
+        self._folder.write(self._name, json.dumps(holder).encode())
+
+
+def writers(store: Folder) -> dict[str, bool]:
+    """Each writer that holds a lease, and whether it may still be running."""
+    folder, found = store / WRITERS, {}
+    for match in filter(None, map(LEASE_NAME.fullmatch, folder.names())):
+        with suppress(FileNotFoundError):
+            found[match[1]] = _may_be_running(folder, match[0])
+    return found
+
+
+def _may_be_running(folder: Folder, name: str) -> bool:
+    try:
+        holder = json.loads(folder.read(name))
+    except ValueError:  # caught in mid-write, which only a local file can be
+        return time.time() - folder.path(name).stat().st_mtime < EXPIRY_SECONDS
+    if holder["host"] == socket.gethostname() and not psutil.pid_exists(holder["pid"]):
+        return False
+    return time.time() - holder["renewed"] < EXPIRY_SECONDS

@@ -1,0 +1,162 @@
+"""Opening a store: its parts, joined lazily by feature id."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rmo_dask.cube.folder import Folder
+from rmo_dask.cube.manifest import Manifest, Part, current
+from rmo_dask.cube.parts import (
+    FLOAT,
+    PartReplacedError,
+    feature_lists,
+    read_annotation,
+    read_rows,
+    union,
+)
+from rmo_dask.cube.samples import with_standard_columns
+from rmo_dask.cube.schema import STORE_VERSION
+from rmo_dask.cube.where import chosen
+from rmo_dask.runtime.locations import Location
+
+BLOCK_BYTES = 40_000_000
+
+
+def open_store(path: Location, *, where: str | None = None) -> xr.Dataset:
+    """The store's current version as a lazy Dataset, with NaN where a sample lacks a feature.
+
+    It holds `beta(sample, cpg)` or `rpm(sample, mirna)`, in Dask blocks of whole samples. Sample
+    columns and the probes' annotation are coordinates. `where` is a filter on sample columns,
+    such as "platform == '450K' and purity >= 0.5".
+    """
+    store = Folder.at(path)
+    while True:
+        try:
+            return _opened(store, current(store), where)
+        except PartReplacedError:
+            continue
+
+
+def _opened(store: Folder, manifest: Manifest, where: str | None) -> xr.Dataset:
+    samples, places, assay = (
+        with_standard_columns(manifest.samples),
+        manifest.places,
+        manifest.assay,
+    )
+    if where is not None:
+        positions = chosen(samples, where)
+        samples, places = samples.iloc[positions], places.iloc[positions]
+    lists = feature_lists(store, manifest.parts_in_use(), assay)
+    features = union(list(lists.values()))
+    annotation = read_annotation(store, manifest, features, lists)
+    columns = {key: _columns(ids, features) for key, ids in lists.items()}
+    parts = {part.name: part for part in manifest.parts}
+    layers = sorted({layer for name in places["part"].unique() for layer in parts[name].layers})
+    blocks = _blocks(places, parts, len(features))
+    return xr.Dataset(
+        {
+            name: (
+                ("sample", assay.dim),
+                _lazy(store, name, name in layers, blocks, columns, len(features)),
+            )
+            for name in (assay.variable, *layers)
+        },
+        coords={
+            "sample": samples.index,
+            assay.dim: features.rename(assay.dim),
+            **{name: ("sample", column.to_numpy()) for name, column in samples.items()},
+            **{
+                name: (assay.dim, column.to_numpy())
+                for name, column in ({} if annotation is None else annotation).items()
+            },
+        },
+        attrs={STORE_VERSION: manifest.version},
+    )
+
+
+def _columns(ids: pd.Index, features: pd.Index) -> np.ndarray | None:
+    """Where a part's features go. None if they are the first columns, in order."""
+    if ids is features:
+        return None
+    positions = features.get_indexer(ids).astype(np.int32)
+    return None if np.array_equal(positions, np.arange(len(ids))) else positions
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Rows of a part, and the rows of a block that they fill."""
+
+    part: Part
+    rows: np.ndarray
+    at: np.ndarray
+
+
+def _blocks(places: pd.DataFrame, parts: dict[str, Part], features: int) -> list[list[_Piece]]:
+    codes, names = pd.factorize(places["part"])
+    rows = places["row"].to_numpy()
+    most = max(1, BLOCK_BYTES // (FLOAT.itemsize * max(features, 1)))
+    blocks = []
+    for block in np.array_split(np.arange(len(rows)), max(1, -(-len(rows) // most))):
+        held = {code: np.flatnonzero(codes[block] == code) for code in np.unique(codes[block])}
+        blocks.append(
+            [_Piece(parts[names[code]], rows[block[at]], at) for code, at in held.items()]
+        )
+    return blocks
+
+
+@dataclass(frozen=True)
+class _ReadBlock:
+    """The task that reads one block. It is called with the columns of each piece."""
+
+    store: Folder
+    variable: str
+    shape: tuple[int, int]
+    pieces: list[_Piece]
+
+    def __call__(self, *placements: np.ndarray | None) -> np.ndarray:
+        block = np.empty(self.shape, FLOAT)
+        unread = np.ones(len(block), bool)
+        for piece, columns in zip(self.pieces, placements, strict=True):
+            unread[piece.at] = False
+            if columns is None:
+                read_rows(self.store, piece.part, self.variable, piece.rows, block, piece.at)
+                block[piece.at, piece.part.features :] = np.nan
+                continue
+            own = np.empty((len(piece.rows), piece.part.features), FLOAT)
+            read_rows(self.store, piece.part, self.variable, piece.rows, own, np.arange(len(own)))
+            block[piece.at] = np.nan
+            targets = columns.astype(np.intp)
+            for row, values in zip(piece.at, own, strict=True):
+                block[row][targets] = values
+        block[unread] = np.nan
+        return block
+
+
+def _lazy(
+    store: Folder,
+    variable: str,
+    is_layer: bool,
+    blocks: list[list[_Piece]],
+    columns: dict[str, np.ndarray | None],
+    features: int,
+) -> da.Array:
+    token = hashlib.sha256(repr((store.location, list(columns))).encode())
+    for piece in (piece for block in blocks for piece in block):
+        token.update(piece.part.name.encode() + piece.rows.tobytes() + piece.at.tobytes())
+    name = f"read-{variable}-{token.hexdigest()[:32]}"
+    # Each placement is one entry of the graph, however many blocks use it.
+    keys = {key: f"columns-{name}-{key}" for key, held in columns.items() if held is not None}
+    graph: dict[Any, Any] = {keys[key]: columns[key] for key in keys}
+    heights = tuple(sum(len(piece.at) for piece in block) for block in blocks)
+    for number, (block, height) in enumerate(zip(blocks, heights, strict=True)):
+        pieces = [piece for piece in block if not is_layer or variable in piece.part.layers]
+        graph[name, number, 0] = (
+            _ReadBlock(store, variable, (height, features), pieces),
+            *(keys.get(piece.part.feature_list) for piece in pieces),
+        )
+    return da.Array(graph, name, (heights, (features,)), meta=np.empty((0, 0), FLOAT))

@@ -1,0 +1,267 @@
+"""Adding samples to a store, all or nothing."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.columns import differing, is_stated, overlaid, stacked, tidy
+from rmo_dask.cube.fingerprints import feature_keys, fingerprints, sealed
+from rmo_dask.cube.folder import Folder
+from rmo_dask.cube.manifest import Manifest, Part, latest, places_table
+from rmo_dask.cube.packing import SLAB_BYTES, Annotate, Packer, slabs
+from rmo_dask.cube.parts import PartReplacedError, feature_lists, read_annotation
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.schema import PROBE_COLUMNS, Assay, assay_of
+from rmo_dask.cube.transaction import Transaction, transaction
+from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.runtime.locations import Location
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Added:
+    version: int  # the store's, afterwards
+    new: tuple[str, ...]
+    known: tuple[str, ...]  # samples that the store already held, with the same values
+    total: int  # samples in the store
+
+
+class Addition:
+    """Samples on their way into a store. No reader sees them before `commit`."""
+
+    def __init__(self, change: Transaction, annotate: Annotate, readmit: bool) -> None:
+        self._change, self._readmit = change, readmit
+        self._annotate = _remembering(annotate)
+        self._packer = Packer(change, self._annotate)
+        self._base = latest(change.store)
+        self._stored = self._base.places["fingerprint"].to_dict() if self._base else {}
+        self._assay: Assay | None = self._base.assay if self._base else None
+        self._features, self._keys = pd.Index([]), np.empty(0, np.uint64)
+        self._prints: dict[str, str] = {}  # of every sample given
+        self._sources: dict[str, str] = {}
+        self._tables: list[pd.DataFrame] = []
+        self._parts: tuple[Part, ...] = ()
+        self._places = places_table()
+
+    @property
+    def names(self) -> list[str]:
+        """The samples given so far."""
+        return list(self._prints)
+
+    @property
+    def stored_names(self) -> list[str]:
+        """The samples that the store held at the start."""
+        return list(self._stored)
+
+    def add(self, batch: Batch, prepare: Callable[[Batch], Batch] | None = None) -> None:
+        """Stage a batch, or refuse it whole. `prepare` adds sample columns to each of its slabs."""
+        self._check(batch)
+        if not batch.features.equals(self._features):
+            self._features, self._keys = batch.features, feature_keys(batch.features)
+        batch = replace(batch, features=self._features, samples=batch.samples.rename(index=str))
+        self._refuse_other_values(batch)
+        for slab in slabs(batch):
+            names = slab.samples.index
+            prints = dict(zip(names, fingerprints(slab.values, self._keys), strict=True))
+            unseen = np.array([name not in self._prints for name in names])
+            new = unseen & [self._is_new(*sample) for sample in prints.items()]
+            self._tables.append((prepare(slab) if prepare else slab).samples[unseen])
+            self._prints |= prints
+            self._sources |= dict.fromkeys(names, batch.source)
+            if new.any():
+                self._packer.add(slab if new.all() else _rows(slab, new))
+
+    def commit(self, leave_out: Iterable[str] = ()) -> Added:
+        """Publish the samples that are new, but for those named."""
+        if not self._tables or self._assay is None:
+            raise InputError("There are no samples to store.")
+        assay = self._assay
+        self._parts, self._places = self._packer.finish()
+        given = stacked(self._tables).drop(list(leave_out))
+        standing = self._change.publish(lambda base: self._joined(base or Manifest(assay), given))
+        if standing is None:
+            raise InputError("There are no samples to store.")
+        held = given.index.isin(standing.places.index)
+        new = given.index.isin(self._places.index)
+        _warn_of_differences(standing.samples, given[held & ~new])
+        if not held.all():
+            log.warning(
+                "Left out, because they were withdrawn from this store: %s. "
+                "--readmit brings them back.",
+                listing(given.index[~held]),
+            )
+        names = given.index
+        return Added(
+            standing.version, tuple(names[new]), tuple(names[held & ~new]), len(standing.places)
+        )
+
+    def _check(self, batch: Batch) -> None:
+        source = batch.source or "The input"
+        if self._assay and batch.assay != self._assay:
+            raise InputError(
+                f"{source} holds {batch.assay.name} values, and {self._change.store} is for "
+                f"{self._assay.name}. A store holds one assay; use another store."
+            )
+        if not batch.values.size:
+            raise InputError(f"{source} holds no values.")
+        for kind, ids in (("samples", batch.samples.index), (batch.assay.features, batch.features)):
+            if ids is not self._features and not ids.is_unique:
+                raise InputError(f"{source} repeats the {kind} {listing(ids[ids.duplicated()])}.")
+        self._assay = batch.assay
+
+    def _refuse_other_values(self, batch: Batch) -> None:
+        met = np.array([n in self._prints or n in self._stored for n in batch.samples.index])
+        clashes = [
+            name
+            for slab in (slabs(replace(batch, layers={})) if met.any() else ())
+            for name, new in zip(
+                slab.samples.index, fingerprints(slab.values, self._keys), strict=True
+            )
+            if self._prints.get(name, self._stored.get(name, new)) != new
+        ]
+        if stored := [name for name in clashes if name in self._stored]:
+            raise self._clash(stored, batch.source)
+        if clashes:
+            raise InputError(
+                f"{batch.source} and {self._sources[clashes[0]]} have different values under the "
+                f"same names: {listing(clashes)}. Rename them, or ingest each with its own --prefix."
+            )
+
+    def _clash(self, names: list[str], source: str) -> InputError:
+        return InputError(
+            f"{source or 'The input'}: {self._change.store} already holds other values for "
+            f"{listing(names)}. If these are other samples, use --prefix. To replace them, first "
+            "remove them with: rmo store withdraw"
+        )
+
+    def _is_new(self, name: str, fingerprint: str) -> bool:
+        return name not in self._stored and not self._is_barred(self._base, name, fingerprint)
+
+    def _is_barred(self, manifest: Manifest | None, name: str, fingerprint: str) -> bool:
+        """Running an old ingest again must not undo a withdrawal."""
+        if self._readmit or not manifest or not manifest.withdrawn:
+            return False
+        return manifest.withdrawn.get(sealed(name)) == sealed(fingerprint)
+
+    def _joined(self, base: Manifest, given: pd.DataFrame) -> Manifest | None:
+        """`base` with the staged samples. It may be newer than the one that they were held to."""
+        if base.assay != self._assay:
+            raise InputError(f"{self._change.store} has just become a store of {base.assay.name}.")
+        stored = base.places["fingerprint"].to_dict()
+        if clashes := [n for n in given.index if stored.get(n, self._prints[n]) != self._prints[n]]:
+            raise self._clash(clashes, self._sources[clashes[0]])
+        new = [
+            name
+            for name in given.index[given.index.isin(self._places.index)]
+            if name not in stored and not self._is_barred(base, name, self._prints[name])
+        ]
+        self._keep_only(new, base.assay)
+        parts = (*self._parts, *self._annotation_parts(base, given.index))
+        gaps = ~is_stated(base.samples.reindex(index=given.index, columns=given.columns))
+        samples = overlaid(base.samples, given.astype(object).where(gaps))
+        if not parts and not differing(base.samples, samples).any(axis=None):
+            return None
+        places = self._places.loc[new].assign(fingerprint=[self._prints[name] for name in new])
+        return replace(
+            base,
+            parts=(*base.parts, *parts),
+            places=pd.concat([base.places, places]) if new else base.places,
+            samples=stacked([samples, given.loc[new]]),
+        )
+
+    def _keep_only(self, names: list[str], assay: Assay) -> None:
+        """Rewrite the staged parts that hold other samples, so that none is stored unlisted."""
+        spoilt = set(self._places["part"].drop(names))
+        if not spoilt:
+            return
+        kept = self._places.loc[names]
+        packer = Packer(self._change, self._annotate)
+        packer.copy(assay, [part for part in self._parts if part.name in spoilt], kept)
+        parts, moved = packer.finish()
+        self._parts = (*(part for part in self._parts if part.name not in spoilt), *parts)
+        self._places = pd.concat([kept.drop(moved.index), moved])
+
+    def _annotation_parts(self, base: Manifest, names: pd.Index) -> list[Part]:
+        """Parts without samples, to place the known samples' probes that the store does not."""
+        store, added = self._change.store, []
+        homes = set(base.places["part"][base.places.index.isin(names)])
+        try:
+            lists = feature_lists(store, [p for p in base.parts if p.name in homes], base.assay)
+            for features in lists.values():
+                if (offered := self._annotate(features)) is None:
+                    continue
+                held = read_annotation(store, base, features, lists)
+                lacking = True if held is None else held["chromosome"].to_numpy() == ""
+                if (lacking & (offered["chromosome"].to_numpy() != "")).any():
+                    added.append(self._change.new_part(base.assay, features, ()).finish(offered))
+        except PartReplacedError:
+            return self._annotation_parts(latest(store) or base, names)
+        return added
+
+
+@contextmanager
+def adding(
+    store: Location, annotate: Annotate = lambda features: None, *, readmit: bool = False
+) -> Iterator[Addition]:
+    """Add to a store, which is made if need be. `annotate` gives the annotation of a part's ids."""
+    with transaction(Folder.at(store), "ingest") as change:
+        yield Addition(change, annotate, readmit)
+
+
+def add_cube(cube: "xr.Dataset", store: Location) -> Added:
+    """Add a Dataset's samples, with their columns, layers and annotation, a block at a time."""
+    assay = assay_of(cube)
+    features, samples = cube.get_index(assay.dim).astype(object), sample_table(cube)
+    annotation = None
+    if all(name in cube.coords for name in PROBE_COLUMNS):
+        annotation = pd.DataFrame({name: cube[name].to_numpy() for name in PROBE_COLUMNS}, features)
+    variables = {
+        str(name): variable.transpose("sample", assay.dim).variable
+        for name, variable in cube.data_vars.items()
+        if set(variable.dims) == {"sample", assay.dim}
+    }
+    height = max(1, SLAB_BYTES // (4 * max(len(features), 1)))
+    with adding(store, lambda ids: None if annotation is None else annotation.loc[ids]) as addition:
+        for start in range(0, len(samples), height):
+            rows = slice(start, start + height)
+            held = {name: variable[rows].to_numpy() for name, variable in variables.items()}
+            addition.add(Batch(assay, held.pop(assay.variable), features, samples.iloc[rows], held))
+        return addition.commit()
+
+
+def _rows(batch: Batch, rows: np.ndarray) -> Batch:
+    layers = {name: layer[rows] for name, layer in batch.layers.items()}
+    return replace(batch, values=batch.values[rows], samples=batch.samples[rows], layers=layers)
+
+
+def _remembering(annotate: Annotate) -> Annotate:
+    """`annotate`, but asked once for a list that comes up twice running."""
+    last: list[tuple[pd.Index, pd.DataFrame | None]] = []
+
+    def remembered(features: pd.Index) -> pd.DataFrame | None:
+        if not last or not last[0][0].equals(features):
+            last[:] = [(features, annotate(features))]
+        return last[0][1]
+
+    return remembered
+
+
+def _warn_of_differences(stored: pd.DataFrame, given: pd.DataFrame) -> None:
+    given = tidy(given)
+    differs = differing(stored, given) & is_stated(given)
+    if differs.any(axis=None):
+        log.warning(
+            "The store has another %s for %s, and keeps it. To change it, use: rmo store relabel",
+            listing(differs.columns[differs.any()]),
+            listing(differs.index[differs.any(axis=1)]),
+        )
