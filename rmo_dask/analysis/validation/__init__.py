@@ -1,0 +1,1 @@
+"""Testing methods and models on samples that they have not seen."""

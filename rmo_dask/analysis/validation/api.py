@@ -1,0 +1,172 @@
+"""Comparing methods on the same folds, and scoring finished models."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rmo_dask.analysis.validation import tables
+from rmo_dask.analysis.validation.design import (
+    Design,
+    confounding,
+    cross_design,
+    fixed_design,
+    fold_table,
+    named_design,
+)
+from rmo_dask.analysis.validation.result import FAILED_QC, NOT_IN_TRAINING, SCORED, Validation
+from rmo_dask.analysis.validation.settings import settings_by_method
+from rmo_dask.analysis.validation.trials import Failure, Trial, method_trials, model_trial
+from rmo_dask.cube.samples import is_example, is_normal, sample_table
+from rmo_dask.models.base import Model
+from rmo_dask.models.folds import groups_of
+from rmo_dask.models.methods import DEFAULT_METHOD
+from rmo_dask.runtime.errors import InputError, listing, unknown
+
+log = logging.getLogger(__name__)
+
+_OWN_FIGURES = ["method", "fold", "figure", "label", "value", "samples"]
+
+
+def validate(
+    cube: xr.Dataset,
+    methods: Sequence[str] = (),
+    *,
+    models: Mapping[str, Model] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    by: str = "cohort",
+    folds: int = 5,
+    seed: int = 0,
+    train_on: Sequence[str] = (),
+    test_on: Sequence[str] = (),
+) -> Validation:
+    """Train and test `methods` on the same folds, and score named `models` on the same samples.
+
+    With neither, the default method is validated. Whole groups of the column `by` are held out:
+    each in turn, or those of `test_on` against those of `train_on`. A key of `settings` may start
+    with a method, as in `forest.trees`.
+    """
+    models = models or {}
+    named = [methods] if isinstance(methods, str) else methods
+    methods = list(dict.fromkeys(named or ([] if models else [DEFAULT_METHOD])))
+    if clashes := set(methods) & set(models):
+        raise InputError(f"A model and a method are both named {listing(clashes)}. Rename one.")
+    checked = settings_by_method(methods, settings or {})
+    samples = sample_table(cube)
+    design = _design(samples, bool(methods), by, folds, seed, train_on, test_on)
+    warnings = _warn(confounding(samples, design))
+
+    # Finished models go first, so that one that does not suit the store is refused at once.
+    trials, failures = [], []
+    for name, model in models.items():
+        numbers = range(1, len(design.folds) + 1)
+        trials += [model_trial(cube, design, model, name, fold) for fold in numbers]
+        warnings += _warn(_seen_before(samples, name, model))
+    for method in methods:
+        log.info("Validating %s.", method)
+        for outcome in method_trials(cube, design, method, checked[method]):
+            if isinstance(outcome, Trial):
+                trials.append(outcome)
+            else:
+                failures.append(outcome)
+    if not trials:
+        raise InputError(
+            f"No fold could be trained, with groups held out by {design.by}. In fold "
+            f"{failures[0].fold}, {failures[0].method}: {failures[0].cause}"
+            + (" If each class is in its own group, try --by patient." * (design.by != "patient"))
+        )
+    predictions = _joined(trials, [*methods, *models], samples, design)
+    warnings += _warn(_caveats(predictions, failures))
+    own = [trial.own_figures for trial in trials if trial.own_figures is not None]
+    return Validation(
+        design=design.sentence,
+        warnings=tuple(warnings),
+        predictions=predictions,
+        summary=tables.summary(predictions),
+        breakdown=tables.breakdown(predictions, design.by),
+        confusion=tables.confusion(predictions),
+        calibration=tables.calibration(predictions),
+        outsiders=tables.outsiders(predictions),
+        comparison=tables.comparison(predictions),
+        own_figures=pd.DataFrame(
+            pd.concat(own, ignore_index=True) if own else None, columns=_OWN_FIGURES
+        ),
+        folds=fold_table(samples, design),
+        failures=pd.DataFrame(failures, columns=["method", "fold", "cause"]),
+    )
+
+
+def _design(
+    samples: pd.DataFrame,
+    trains: bool,
+    by: str,
+    folds: int,
+    seed: int,
+    train_on: Sequence[str],
+    test_on: Sequence[str],
+) -> Design:
+    by = "patient" if by == "sample" else by
+    if by not in samples:
+        raise unknown("sample column", by, samples.columns)
+    if not (is_example(samples) | (is_normal(samples) & (not trains))).any():
+        raise InputError(
+            f"None of the {len(samples):,} samples is a labelled tumour that passed quality "
+            "control. Give labels with `rmo ingest --samples SHEET` or `rmo store relabel`."
+        )
+    if train_on or test_on:
+        design = named_design(samples, by, train_on, test_on)
+        return design if trains else fixed_design(by, design.tested)
+    if trains:
+        return cross_design(samples, by, folds, seed)
+    return fixed_design(by, np.arange(len(samples)))
+
+
+def _joined(
+    trials: list[Trial], names: list[str], samples: pd.DataFrame, design: Design
+) -> pd.DataFrame:
+    """Every prediction, by method and then in the store's order."""
+    table = pd.concat([trial.predictions for trial in trials])
+    table = table.iloc[np.lexsort((table.index, pd.Index(names).get_indexer(table["method"])))]
+    if design.by not in table:
+        groups = groups_of(samples, design.by).to_numpy()[table.index]
+        table.insert(table.columns.get_loc("status"), design.by, groups)
+    return table.reset_index(drop=True)
+
+
+def _seen_before(samples: pd.DataFrame, name: str, model: Model) -> list[str]:
+    """A model does not list its training samples, but its class sizes can give them away."""
+    sizes = samples["label"][is_example(samples)].value_counts()
+    if any(sizes.get(label) != size for label, size in model.card.classes.items()):
+        return []
+    return [
+        f"{name} was trained on classes of just these sizes, so probably on these samples, and its "
+        "figures would then be too good. Use --method to train and test on separate samples."
+    ]
+
+
+def _caveats(predictions: pd.DataFrame, failures: list[Failure]) -> list[str]:
+    warnings = [f"{one.method} failed in fold {one.fold}: {one.cause}" for one in failures]
+    if len(failed := predictions["sample"][predictions["status"] == FAILED_QC].unique()):
+        warnings.append(f"Not scored, for failing quality control: {listing(failed)}.")
+    scored = set()
+    for method, own in predictions.groupby("method", sort=False):
+        absent = own["label"][own["status"] == NOT_IN_TRAINING].value_counts().sort_index()
+        if len(absent):
+            sizes = listing((f"{label} ({count:,})" for label, count in absent.items()), 40)
+            warnings.append(f"Absent from the training of {method}, so not scored: {sizes}.")
+        scored.add(frozenset(own["sample"][own["status"] == SCORED]))
+    if len(scored) > 1:
+        warnings.append(
+            "The methods were not all scored on the same samples. The comparison table uses "
+            "those that each two share."
+        )
+    return warnings
+
+
+def _warn(warnings: list[str]) -> list[str]:
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings

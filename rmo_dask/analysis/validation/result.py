@@ -1,0 +1,88 @@
+"""What a validation finds, as tidy tables."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pandas as pd
+
+from rmo_dask.runtime.tables import write_table
+
+# A prediction's `status`. Only SCORED rows count towards accuracy.
+SCORED = "scored"
+NOT_IN_TRAINING = "not_in_training"  # a tumour of a class that its fold's model does not have
+NORMAL_TISSUE = "normal"
+UNLABELLED = "unlabelled"
+FAILED_QC = "failed_qc"
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Each table but `folds` starts with `method`. Figures are those of `score_predictions`."""
+
+    design: str  # a sentence
+    warnings: tuple[str, ...]
+    predictions: pd.DataFrame  # fold, sample, its columns, status, then the prediction table's
+    summary: pd.DataFrame  # the figures, and how many samples of each status were set aside
+    breakdown: pd.DataFrame  # by, group, the figures
+    confusion: pd.DataFrame  # label, best, samples, calls; the cells that are not empty
+    calibration: pd.DataFrame  # low, high, samples, score, accuracy
+    outsiders: pd.DataFrame  # status, label, samples, calls, call_rate, commonest_call
+    comparison: pd.DataFrame  # other, samples, only_method_right, only_other_right, p_value
+    own_figures: pd.DataFrame  # fold, figure, label, value, samples
+    folds: pd.DataFrame  # fold, trained, tested, absent_classes, held_out
+    failures: pd.DataFrame  # fold, cause
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: part for name, part in parts.items() if isinstance(part, pd.DataFrame)}
+
+    def write(self, folder: Path) -> None:
+        """A TSV for each table, empty ones too, so that none is left from an earlier run."""
+        for name, table in self.tables().items():
+            write_table(table, folder / f"{name}.tsv")
+        lines = [str(self), "", *(f"Warning: {warning}" for warning in self.warnings)]
+        (folder / "summary.txt").write_text("\n".join(lines).rstrip() + "\n", encoding="utf-8")
+
+    def __str__(self) -> str:
+        rows = [["method", "samples", "accuracy", "balanced", "called", "calls right", "ECE"]]
+        rows += [
+            [
+                row["method"],
+                f"{row['samples']:,}",
+                _with_interval(row, "accuracy"),
+                _with_interval(row, "balanced_accuracy"),
+                _shown(row["call_rate"], ".1%"),
+                _shown(row["precision"], ".1%"),
+                _shown(row["calibration_error"], ".3f"),
+            ]
+            for row in self.summary.to_dict("records")
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([self.design, "", *table, *self._asides()])
+
+    def _asides(self) -> list[str]:
+        kinds = {NORMAL_TISSUE: "normals", NOT_IN_TRAINING: "tumours of classes not in training"}
+        totals = self.outsiders.groupby(["method", "status"], sort=False)[["calls", "samples"]]
+        lines = [
+            f"{method} wrongly called {calls:,} of {samples:,} {kinds[status]}."
+            for (method, status), calls, samples in totals.sum().itertuples()
+        ]
+        for (method, figure), rows in self.own_figures.groupby(["method", "figure"], sort=False):
+            overall = rows[rows["label"] == ""]
+            mean = (overall if len(overall) else rows)["value"].mean()
+            lines.append(f"{method}, {figure}: {mean:.4g}")
+        lines += [
+            f"{method} failed in fold {fold}, whose samples its figures leave out."
+            for method, fold in zip(self.failures["method"], self.failures["fold"], strict=True)
+        ]
+        return ["", *lines] if lines else []
+
+
+def _shown(value: float, style: str) -> str:
+    return "-" if pd.isna(value) else format(value, style)
+
+
+def _with_interval(figures: dict[str, float], name: str) -> str:
+    value, low, high = (figures[name + end] for end in ("", "_low", "_high"))
+    return "-" if pd.isna(value) else f"{value:.1%} ({100 * low:.1f}-{100 * high:.1f})"

@@ -1,0 +1,106 @@
+"""Training each fold's model, and testing it blind."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rmo_dask.analysis.validation.design import Design
+from rmo_dask.analysis.validation.result import (
+    FAILED_QC,
+    NORMAL_TISSUE,
+    NOT_IN_TRAINING,
+    SCORED,
+    UNLABELLED,
+)
+from rmo_dask.cube.samples import is_normal, is_sound, patients_of, sample_table
+from rmo_dask.models.base import Model
+from rmo_dask.models.prediction import predict
+from rmo_dask.models.training import class_members, train_each
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = ("label", "sample_type", "cohort", "platform", "patient", "purity")
+# What awkward data raises, InputError among them. A lost cluster or disk stops the whole run.
+_DATA_ERRORS = (ValueError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Failure:
+    method: str
+    fold: int
+    cause: str
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One model on one fold's test samples."""
+
+    predictions: pd.DataFrame  # indexed by position in the cube
+    own_figures: pd.DataFrame | None
+
+
+def method_trials(
+    cube: xr.Dataset, design: Design, method: str, settings: Any
+) -> Iterator[Trial | Failure]:
+    samples = sample_table(cube)
+    selections = {}
+    for fold, (train, _) in enumerate(design.folds, 1):
+        try:
+            class_members(samples.iloc[train], quiet=True)
+        except _DATA_ERRORS as error:
+            yield Failure(method, fold, str(error))
+        else:
+            selections[fold] = train
+    for fold, outcome in _train(cube, selections, method, settings).items():
+        if isinstance(outcome, Failure):
+            yield outcome
+        else:
+            yield model_trial(cube, design, outcome, method, fold)
+
+
+def model_trial(cube: xr.Dataset, design: Design, model: Model, name: str, fold: int) -> Trial:
+    test = design.folds[fold - 1][1]
+    held_out = cube.isel(sample=test)
+    samples = sample_table(held_out)
+    # Unmarked, a normal is refused only if the model itself rejects it.
+    table = predict(model, held_out.drop_vars(["sample_type", "label"], errors="ignore"))
+    status = np.select(
+        [
+            ~is_sound(samples),
+            is_normal(samples),
+            samples["label"] == "",
+            ~samples["label"].isin(list(model.card.classes)),
+        ],
+        [FAILED_QC, NORMAL_TISSUE, UNLABELLED, NOT_IN_TRAINING],
+        SCORED,
+    ).astype(object)
+    facts = samples.assign(patient=patients_of(samples))
+    known = {"method": name, "fold": fold, "sample": table["sample"]}
+    known |= {column: facts[column].to_numpy() for column in _COLUMNS} | {"status": status}
+    rows = pd.concat([pd.DataFrame(known), table.drop(columns="sample")], axis=1).set_axis(test)
+    own = model.own_figures(rows[status == SCORED]) if SCORED in status else None
+    return Trial(rows, None if own is None else own.assign(method=name, fold=fold))
+
+
+def _train(
+    cube: xr.Dataset, selections: dict[int, np.ndarray], method: str, settings: Any
+) -> dict[int, Model | Failure]:
+    """All folds at once, so that they share work; if that fails, each alone."""
+    if not selections:
+        return {}
+    try:
+        models = train_each(cube, list(selections.values()), method, settings)
+    except _DATA_ERRORS as error:
+        if len(selections) == 1:
+            return {fold: Failure(method, fold, str(error)) for fold in selections}
+        log.info("Training %s on each fold alone, to find the folds that fail.", method)
+        return {
+            fold: _train(cube, {fold: train}, method, settings)[fold]
+            for fold, train in selections.items()
+        }
+    return dict(zip(selections, models, strict=True))

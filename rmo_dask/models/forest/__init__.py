@@ -1,0 +1,1 @@
+"""The random forest baseline of Liu et al., and trees that other methods can use."""

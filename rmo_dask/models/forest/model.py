@@ -1,0 +1,92 @@
+"""A fitted forest: its preparation, its vote, and when it does not call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.schema import ASSAYS, MIRNA
+from rmo_dask.models.base import Card, Evidence, Model
+from rmo_dask.models.forest.trees import Trees
+
+
+def scaled(values: Any, assay: str) -> Any:
+    """What the trees see: log2(RPM + 1) for miRNA, and other values as they are."""
+    values = values.astype(np.float32)
+    return np.log2(values + np.float32(1)) if assay == MIRNA.name else values
+
+
+def filled(values: np.ndarray, means: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, means)
+
+
+@dataclass(eq=False)
+class ForestModel(Model):
+    card: Card
+    features: pd.Index
+    labels: np.ndarray  # the classes, in the order of the trees' shares
+    means: np.ndarray  # of the training samples, to fill gaps
+    trees: Trees
+
+    def score(self, values: np.ndarray, depth: np.ndarray | None = None) -> pd.DataFrame:
+        votes, coverage = self._votes(values), np.isfinite(values).mean(axis=1)
+        seen = coverage > 0
+        votes[~seen] = np.nan
+        return pd.DataFrame(
+            {
+                "best": np.where(seen, self.labels[votes.argmax(axis=1)], "").astype(object),
+                "score": votes.max(axis=1),
+                "coverage": coverage,
+                "reason": [self._reason(*sample) for sample in zip(votes, coverage, strict=True)],
+                **{
+                    f"p_{label}": column for label, column in zip(self.labels, votes.T, strict=True)
+                },
+            }
+        )
+
+    def evidence(self, values: np.ndarray, depth: np.ndarray | None = None) -> Evidence:
+        votes = self._votes(values[None])[0] if np.isfinite(values).any() else np.nan
+        return Evidence(pd.Series(votes, index=self.labels.astype(object)))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "features": self.features.to_numpy(str),
+            "labels": self.labels,
+            "means": self.means,
+            **self.trees.arrays("tree_"),
+        }
+
+    @classmethod
+    def restore(cls, card: Card, arrays: Mapping[str, np.ndarray]) -> Self:
+        features, labels, means = arrays["features"], arrays["labels"], arrays["means"]
+        if not (
+            features.shape == means.shape == (features.size,)
+            and features.size
+            and means.dtype.kind == "f"
+            and np.isfinite(means).all()
+            and sorted(labels.tolist()) == sorted(card.classes)
+            and isinstance(card.settings.get("min_coverage"), int | float)
+        ):
+            raise ValueError("the features, labels and settings of the forest disagree")
+        trees = Trees.restore(arrays, features=len(features), classes=len(labels), prefix="tree_")
+        return cls(card, pd.Index(features.astype(object)), labels, means, trees)
+
+    def _votes(self, values: np.ndarray) -> np.ndarray:
+        return self.trees.probabilities(filled(scaled(values, self.card.assay), self.means))
+
+    def _reason(self, votes: np.ndarray, coverage: float) -> str:
+        least = self.card.settings["min_coverage"]
+        if coverage < least:
+            return (
+                f"too few {ASSAYS[self.card.assay].features}: {coverage:.1%} of the model's "
+                f"were measured, and a call needs {least:.0%}"
+            )
+        if votes.max() >= self.card.threshold:
+            return ""
+        leaders = " and ".join(
+            f"{self.labels[place]} {votes[place]:.1%}"
+            for place in np.argsort(-votes, kind="stable")[:2]
+        )
+        return f"low confidence: the trees gave {leaders}; a call needs {self.card.threshold:.1%}"
