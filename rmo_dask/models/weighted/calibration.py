@@ -1,0 +1,109 @@
+"""Turning logits into probabilities, and setting the limit of novelty, from held-out samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rmo_dask.models.weighted.scorer import Reading, Scorer
+
+TYPICAL_SHARE = 0.995  # of rightly classed held-out samples, which pass the novelty test
+# Cohorts that are very alike would set a limit that another array's samples could not meet. So a
+# sample may always stray this share of the way to the other classes, up to this much discord.
+_LEEWAY, _MOST_LEEWAY = 0.3, 0.15
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Logits are multiplied by `sharpness / sqrt(1 + noise × (1 - coverage) / coverage)`.
+
+    The last factor is how the variance of a mean grows when only some of its terms are seen.
+    """
+
+    sharpness: float
+    noise: float
+
+    def scale(self, coverage: np.ndarray) -> np.ndarray:
+        coverage = np.maximum(coverage, 1e-9)
+        return self.sharpness / np.sqrt(1 + self.noise * (1 - coverage) / coverage)
+
+    def probabilities(self, reading: Reading) -> np.ndarray:
+        """Samples × classes, given that the sample is a tumour of one of them."""
+        return softmax(reading.logits * self.scale(reading.coverage)[:, None])
+
+    def normal(self, reading: Reading) -> np.ndarray:
+        """The probability that each sample is normal tissue."""
+        logits = np.column_stack([reading.logits, reading.normal])
+        return softmax(logits * self.scale(reading.coverage)[:, None])[:, -1]
+
+
+UNCALIBRATED = Calibration(sharpness=1e-3, noise=0)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def calibrate(
+    whole: Reading, classes: np.ndarray, masked: Reading, masked_classes: np.ndarray
+) -> Calibration:
+    """Fit the sharpness on held-out samples as they are, and the noise on masked copies."""
+
+    def sharpened(start: Calibration) -> Calibration:
+        loss = _loss(whole, classes, len(classes))
+        best = _least(lambda value: loss(replace(start, sharpness=value)), 1e-3, 20)
+        return replace(start, sharpness=best)
+
+    first = sharpened(UNCALIBRATED)
+    loss = _loss(masked, masked_classes, len(classes))
+    noise = _least(lambda value: loss(replace(first, noise=value)), 1e-3, 10)
+    # Held-out samples with gaps of their own made the first sharpness a little too low.
+    return sharpened(replace(first, noise=noise))
+
+
+def discord_limits(scorer: Scorer, whole: Reading, classes: np.ndarray) -> np.ndarray:
+    """For each class, the most discord that a sample may have and still be like it."""
+    between = scorer.discord_of(scorer.profile)
+    own = np.diag(between)
+    others = (between.sum(axis=0) - own) / (len(own) - 1)
+    limits = own + np.minimum(_LEEWAY * (others - own), _MOST_LEEWAY)
+    right = np.flatnonzero(whole.logits.argmax(axis=1) == classes)
+    if not len(right):
+        return limits
+    return np.maximum(limits, np.quantile(whole.discord[right, classes[right]], TYPICAL_SHARE))
+
+
+def _loss(reading: Reading, classes: np.ndarray, samples: int) -> Callable[[Calibration], float]:
+    """The log loss, with one more error than was seen among `samples` independent ones.
+
+    That error, Laplace's rule of succession, keeps a few flawless results from implying certainty.
+    """
+    rows = np.arange(len(classes))
+    margins = reading.logits - reading.logits.max(axis=1, keepdims=True)
+    true = margins[rows, classes]
+    rivals = margins.copy()
+    rivals[rows, margins.argmax(axis=1)] = -np.inf
+    second = rivals.max(axis=1)
+
+    def loss(calibration: Calibration) -> float:
+        scale = calibration.scale(reading.coverage)
+        total = np.log(np.exp(margins * scale[:, None]).sum(axis=1))
+        return float(np.mean(total - true * scale + (total - second * scale) / samples))
+
+    return loss
+
+
+def _least(loss: Callable[[float], float], low: float, high: float) -> float:
+    """The minimum of a function with one trough, by golden sections of the logarithm."""
+    ratio = (np.sqrt(5) - 1) / 2
+    near, far = np.log(low), np.log(high)
+    inner = far - ratio * (far - near)
+    least = loss(np.exp(inner))
+    for _ in range(14):
+        trial = near + ratio * (far - near)
+        if (found := loss(np.exp(trial))) < least:
+            near, inner, least = inner, trial, found
+        else:
+            near, far = trial, near
+    return float(np.exp(inner))

@@ -1,0 +1,85 @@
+"""Whether to call a sample, and the reason when not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.models.weighted.calibration import Calibration
+from rmo_dask.models.weighted.scorer import Reading
+
+LEAST_COVERAGE = 0.02  # calibration goes no lower
+LEAST_PAIRS = 12
+MOST_NORMAL = 0.1  # the probability of normal tissue above which a sample is not called
+_SHARED = 0.5  # a runner-up with this much of the remaining probability is named
+
+
+@dataclass(frozen=True)
+class Rules:
+    labels: Sequence[str]
+    calibration: Calibration
+    limits: np.ndarray  # of discord, for each class
+    threshold: float
+    pairs: int
+    refusal: str = ""  # why the model may call nothing at all
+
+    def table(self, reading: Reading) -> pd.DataFrame:
+        """The columns of `Model.score`."""
+        blank = reading.ordered == 0
+        shares = self.calibration.probabilities(reading)
+        shares[blank] = 1 / len(self.labels)
+        normal = self.calibration.normal(reading)
+        reasons = [
+            self._shortage(coverage, ordered) or self.refusal or self._doubt(*sample)
+            for coverage, ordered, *sample in zip(
+                reading.coverage, reading.ordered, shares, reading.discord, normal, strict=True
+            )
+        ]
+        best = np.array(self.labels, object)[shares.argmax(axis=1)]
+        return pd.DataFrame(
+            {
+                "best": np.where(blank, "", best),
+                "score": np.where(blank, np.nan, shares.max(axis=1)),
+                "coverage": reading.coverage,
+                "reason": np.array(reasons, object),
+                **{f"p_{label}": shares[:, at] for at, label in enumerate(self.labels)},
+            }
+        )
+
+    def _shortage(self, coverage: float, ordered: float) -> str:
+        least = max(LEAST_COVERAGE * self.pairs, min(LEAST_PAIRS, self.pairs / 2))
+        if ordered >= least:
+            return ""
+        seen = round(coverage * self.pairs)
+        state = "are observed" if seen < least else "are observed and not tied"
+        return (
+            f"too few probes: {int(ordered if seen >= least else seen):,} of the model's "
+            f"{self.pairs:,} pairs {state}, and a call needs {int(np.ceil(least)):,}"
+        )
+
+    def _doubt(self, shares: np.ndarray, discord: np.ndarray, normal: float) -> str:
+        first, second = np.argsort(-shares, kind="stable")[:2]
+        best, score = self.labels[first], shares[first]
+        shared = score < self.threshold and shares[second] >= _SHARED * (1 - score)
+        split = f"{best} ({_percent(score)}) and {self.labels[second]} ({shares[second]:.0%})"
+        if normal > 0.5:
+            return f"looks like normal tissue (probability {_percent(normal)})"
+        if discord[first] > self.limits[first]:
+            unlike = (
+                f"unlike every trained class: it breaks {discord[first]:.1%} of the stable pairs "
+                f"of the nearest, {best}, whose limit is {self.limits[first]:.1%}"
+            )
+            return f"{unlike}; split between {split}" if shared else unlike
+        if shared:
+            return f"low confidence: split between {split}"
+        if score < self.threshold:
+            return f"low confidence: {best} has {_percent(score)}, under {self.threshold:.0%}"
+        if normal > MOST_NORMAL:
+            return f"may be normal tissue, or mostly so (probability {_percent(normal)})"
+        return ""
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that a score under the threshold never reads as equal to it."""
+    return f"{int(share * 100)}%"

@@ -1,0 +1,166 @@
+"""Training the weighted model: one search for pairs, then each fit as a Dask task."""
+
+import logging
+from collections.abc import Sequence
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.delayed import Delayed
+from pydantic import BaseModel, ConfigDict, Field
+from threadpoolctl import threadpool_limits
+
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.schema import MIRNA, assay_of, values_of
+from rmo_dask.models.base import Card, Model
+from rmo_dask.models.weighted.calls import Rules
+from rmo_dask.models.weighted.choice import choose_pairs, pairs_per_comparison
+from rmo_dask.models.weighted.held_out import HeldOut, hold_out, rules_from
+from rmo_dask.models.weighted.learning import Recipe, learn
+from rmo_dask.models.weighted.model import WeightedModel
+from rmo_dask.models.weighted.plan import Plan, plan_for
+from rmo_dask.models.weighted.scorer import Scorer
+from rmo_dask.pairs.usable import searchable
+from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.runtime.execution import compute
+
+log = logging.getLogger(__name__)
+
+_LEAST_STEPS = 200
+_SAMPLES_A_STEP = 4
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pairs: int | None = Field(
+        None, ge=1, le=1000, description="Pairs for every two classes, in each fold."
+    )
+    threshold: float = Field(0.85, ge=0.5, lt=1, description="The least probability called.")
+    folds: int = Field(3, ge=2, le=10, description="Folds held out for calibration.")
+    seed: int = Field(0, ge=0)
+
+
+def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Settings) -> list[Model]:
+    samples = sample_table(cube)
+    plans = [plan_for(samples, rows, settings.folds, settings.seed) for rows in selections]
+    values, usable = da.asarray(values_of(cube).data), searchable(cube)
+    counts = [
+        settings.pairs or pairs_per_comparison(len(plan.labels), int(usable.sum()))
+        for plan in plans
+    ]
+    chosen = choose_pairs(values, plans, counts, usable)
+    expression = assay_of(cube) == MIRNA
+    tasks = [
+        _fitting(values, plan, lists, expression, settings)
+        for plan, lists in zip(plans, chosen, strict=True)
+    ]
+    with threadpool_limits(1, "blas"):  # puts back the limit that `learn` leaves
+        fits = compute(*tasks, what="Fitting weights")
+    return [
+        _model(cube, plan, lists, *fit, settings.model_copy(update={"pairs": count}))
+        for plan, lists, fit, count in zip(plans, chosen, fits, counts, strict=True)
+    ]
+
+
+def _fitting(
+    values: da.Array, plan: Plan, lists: list[np.ndarray], expression: bool, settings: Settings
+) -> tuple[Delayed, list[Delayed]]:
+    """The final fit and each fold's, which share one read of the chosen columns."""
+    pooled = np.vstack(lists)
+    _check_compared(plan, pooled)
+    columns = np.unique(pooled[:, :2])
+    blocks = values[:, columns].rechunk({1: -1}).to_delayed().ravel()
+    gathered = dask.delayed(_rows)(plan.positions, *blocks)
+    steps = max(_LEAST_STEPS, len(plan.targets) // _SAMPLES_A_STEP)
+    recipe = Recipe(len(plan.labels), steps, expression, settings.seed)
+
+    def distinct(listed: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(columns, listed[:, :2]).astype(np.int32)
+        return np.unique(np.sort(places, axis=1), axis=0)
+
+    return dask.delayed(learn)(gathered, plan.targets, distinct(pooled), recipe), [
+        dask.delayed(hold_out)(gathered, plan.targets, fold, distinct(listed), recipe)
+        for fold, listed in zip(plan.folds, lists, strict=False)
+        if len(listed)
+    ]
+
+
+def _rows(positions: np.ndarray, *blocks: np.ndarray) -> np.ndarray:
+    """Rows `positions` of the blocks stacked, as floats."""
+    rows = np.empty((len(positions), blocks[0].shape[1]), np.result_type(blocks[0], np.float32))
+    start = 0
+    for block in blocks:
+        inside = (positions >= start) & (positions < start + len(block))
+        rows[inside] = block[positions[inside] - start]
+        start += len(block)
+    return rows
+
+
+def _between_classes(plan: Plan, pooled: np.ndarray) -> np.ndarray:
+    return pooled[(pooled[:, 3] >= 0) & (pooled[:, 3] < len(plan.labels))]
+
+
+def _check_compared(plan: Plan, pooled: np.ndarray) -> None:
+    if not len(_between_classes(plan, pooled)):
+        raise InputError(
+            f"No pair of features differs in order between any two of {listing(plan.labels)}. "
+            "A feature is used only if it is observed in 80% of both classes: "
+            "check that their samples were measured on the same features."
+        )
+
+
+def _model(
+    cube: xr.Dataset,
+    plan: Plan,
+    lists: list[np.ndarray],
+    scorer: Scorer,
+    folds: list[HeldOut],
+    settings: Settings,
+) -> WeightedModel:
+    rules, figures = rules_from(plan, folds, scorer, settings.threshold)
+    pooled = np.vstack(lists)
+    columns = np.unique(pooled[:, :2])
+    reversals = np.unique(_between_classes(plan, pooled), axis=0)
+    reversals[:, :2] = np.searchsorted(columns, reversals[:, :2])
+    assay = assay_of(cube)
+    genes = cube["gene"].to_numpy()[columns] if "gene" in cube.coords else [""] * len(columns)
+    sizes = np.bincount(plan.targets).tolist()
+    card = Card(
+        method="weighted",
+        assay=assay.name,
+        classes=dict(zip(plan.labels, sizes, strict=False)),
+        settings=settings.model_dump(),
+        threshold=settings.threshold,
+        assumptions=_assumptions(sum(sizes[len(plan.labels) :])),
+        notes=_notes(plan, rules),
+        validation=figures,
+    )
+    features = cube.get_index(assay.dim)[columns].rename(None)
+    return WeightedModel(card, features, np.array(genes, object), scorer, rules, reversals)
+
+
+def _assumptions(normals: int) -> list[str]:
+    return [
+        "The probabilities assume a tumour of one of the trained classes, all equally likely "
+        "beforehand. A tumour of another tissue usually gets no call, but a close relative of a "
+        "trained class can be called as that class.",
+        f"It learnt from {normals:,} normal samples, and does not call what looks like them."
+        if normals
+        else "It was trained without normal tissue, so it may call a normal sample, or a "
+        "metastasis of low purity, as a tumour of the tissue that was sampled.",
+    ]
+
+
+def _notes(plan: Plan, rules: Rules) -> list[str]:
+    notes = []
+    if plan.by_patient:
+        notes.append(
+            "Calibrated on held-out patients, for want of a second cohort, so perhaps "
+            f"overconfident on other cohorts: {listing(plan.by_patient, 40)}."
+        )
+    if rules.refusal:
+        notes.append(f"This model calls nothing ({rules.refusal}).")
+        log.warning(notes[-1])
+    return notes
