@@ -9,20 +9,31 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_table(table: pd.DataFrame, target: Path | IO[str]) -> None:
-    """Write without the index: Parquet or CSV if the file's suffix says so, and otherwise TSV.
-
-    Text that a spreadsheet would run as a formula gets a leading apostrophe.
-    """
-    suffixes = [suffix.lower() for suffix in target.suffixes] if isinstance(target, Path) else []
-    if suffixes[-1:] == [".parquet"]:
+    """Write without the index: Parquet or CSV if the file's suffix says so, and otherwise TSV."""
+    if is_parquet(target):
         table.to_parquet(target, index=False)
-        return
-    text = table.select_dtypes(exclude=["number", "bool"]).columns
-    safe = table.copy()
-    safe[text] = table[text].map(_as_text)
-    safe.rename(columns=_as_text).to_csv(
-        target, sep="," if ".csv" in suffixes[-2:] else "\t", index=False, lineterminator="\n"
-    )
+    else:
+        spreadsheet_safe(table).to_csv(
+            target, sep=separator(target), index=False, lineterminator="\n"
+        )
+
+
+def is_parquet(target: Path | IO[str]) -> bool:
+    return isinstance(target, Path) and target.suffix.lower() == ".parquet"
+
+
+def separator(target: Path | IO[str]) -> str:
+    name = target.name.lower() if isinstance(target, Path) else ""
+    return "," if name.endswith((".csv", ".csv.gz")) else "\t"
+
+
+def spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.rename(columns=_as_text)
+    for place, kind in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(kind):
+            safe.isetitem(place, table.iloc[:, place].map(_as_text, na_action="ignore"))
+    return safe
 
 
 def _as_text(cell: object) -> object:

@@ -1,0 +1,68 @@
+"""The order counts of all pairs, as a lazy array."""
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from rmo_dask.cube.schema import values_of
+from rmo_dask.pairs.dense import WIDEST, count_tile, sort_tile
+from rmo_dask.pairs.ranks import as_float32
+from rmo_dask.runtime.errors import InputError
+
+
+def pair_counts(cube: xr.Dataset, *, tile: int = 2048, samples: int = 512) -> xr.DataArray:
+    """For every two features, the number of samples in which `higher` is strictly above `lower`.
+
+    A tie or a gap counts for neither order. The result is lazy: a slice computes only the tiles
+    that it touches, from blocks of `samples`. For a few scattered probes, select them in the cube.
+    """
+    if not 0 < tile <= WIDEST or samples < 1:
+        raise InputError(f"tile is from 1 to {WIDEST} and samples at least 1.")
+    measured = values_of(cube)
+    values = da.asarray(measured.data)
+    if values.dtype != np.float32:
+        values = values.rechunk({1: -1}).map_blocks(as_float32, meta=np.empty((0, 0), np.float32))
+    keys = values.rechunk((samples, tile)).map_blocks(sort_tile, meta=np.empty((0, 0), np.int64))
+    blocks = da.blockwise(
+        _count_block,
+        "sij",
+        keys,
+        "si",
+        keys,
+        "sj",
+        adjust_chunks={"s": 1},
+        meta=np.empty((0, 0, 0), np.int32),
+    )
+    counts = da.reduction(
+        blocks,
+        _unchanged,
+        _add,
+        axis=0,
+        dtype=np.int32,
+        concatenate=False,
+        meta=np.empty((0, 0), np.int32),
+    )
+    ids = measured[measured.dims[1]].to_numpy()
+    return xr.DataArray(
+        counts,
+        coords={"higher": ids, "lower": ids},
+        dims=("higher", "lower"),
+        name="pair_counts",
+        attrs={"samples": measured.shape[0]},
+    )
+
+
+def _count_block(row_keys: np.ndarray, column_keys: np.ndarray) -> np.ndarray:
+    return count_tile(row_keys, column_keys)[None]
+
+
+def _unchanged(block: np.ndarray, axis: tuple[int, ...], keepdims: bool) -> np.ndarray:
+    return block
+
+
+def _add(
+    blocks: list[np.ndarray] | np.ndarray, axis: tuple[int, ...], keepdims: bool
+) -> np.ndarray:
+    first, *others = blocks if isinstance(blocks, list) else [blocks]
+    total = sum(others, first)
+    return total if keepdims else total[0]
