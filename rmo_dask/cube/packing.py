@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.manifest import Part, places_table
+from rmo_dask.cube.manifest import Part
 from rmo_dask.cube.part_writer import PartWriter
 from rmo_dask.cube.parts import FLOAT, read_features, read_rows, union
 from rmo_dask.cube.schema import Assay
@@ -16,6 +16,7 @@ from rmo_dask.cube.transaction import Transaction
 Annotate = Callable[[pd.Index], pd.DataFrame | None]
 
 OWN_PARTS = 6  # feature lists that get a part to themselves; any further ones are pooled
+PART_BYTES = 1_000_000_000  # bounds what one withdrawal rewrites
 SLAB_BYTES = 64_000_000
 POOL_BYTES = 256_000_000
 _ID_BYTES = 70
@@ -63,7 +64,11 @@ class Packer:
         layers = tuple(sorted(batch.layers))
         for writer in self._open:
             if writer.layers == layers and writer.features.equals(batch.features):
-                return _append(writer, batch)
+                _append(writer, batch)
+                if len(writer.samples) * len(writer.features) * FLOAT.itemsize >= PART_BYTES:
+                    self._open.remove(writer)
+                    self._finish(writer)
+                return None
         if len(self._open) < OWN_PARTS:
             self._open.append(self._change.new_part(batch.assay, batch.features, layers))
             return _append(self._open[-1], batch)
@@ -101,9 +106,8 @@ class Packer:
             for part, names in self._finished
             for row, name in enumerate(names)
         ]
-        places = places_table(*zip(*found, strict=True), [""] * len(found)) if found else None
-        parts = tuple(part for part, _ in self._finished)
-        return parts, (places_table() if places is None else places)[["part", "row"]]
+        places = pd.DataFrame(found, columns=["sample", "part", "row"]).astype({"row": np.int64})
+        return tuple(part for part, _ in self._finished), places.set_index("sample")
 
     def _empty_pool(self) -> None:
         for layers in dict.fromkeys(tuple(sorted(batch.layers)) for batch in self._pool):

@@ -1,4 +1,4 @@
-"""Writing one part, a chunk at a time. Zarr describes the arrays; `parts` says why not the chunks."""
+"""Writing one part, a chunk at a time, without knowing how many samples will come."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence

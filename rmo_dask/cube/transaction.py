@@ -1,4 +1,4 @@
-"""One change to a store: write new parts, publish the next manifest, then delete what it retires."""
+"""One change to a store: write parts, publish the next manifest, then delete what it retires."""
 
 import uuid
 from collections import deque

@@ -45,7 +45,7 @@ class Addition:
         self._packer = Packer(change, self._annotate)
         self._base = latest(change.store)
         self._stored = self._base.places["fingerprint"].to_dict() if self._base else {}
-        self._assay: Assay | None = self._base.assay if self._base else None
+        self.assay: Assay | None = self._base.assay if self._base else None
         self._features, self._keys = pd.Index([]), np.empty(0, np.uint64)
         self._prints: dict[str, str] = {}  # of every sample given
         self._sources: dict[str, str] = {}
@@ -57,11 +57,6 @@ class Addition:
     def names(self) -> list[str]:
         """The samples given so far."""
         return list(self._prints)
-
-    @property
-    def stored_names(self) -> list[str]:
-        """The samples that the store held at the start."""
-        return list(self._stored)
 
     def add(self, batch: Batch, prepare: Callable[[Batch], Batch] | None = None) -> None:
         """Stage a batch, or refuse it whole. `prepare` adds sample columns to each of its slabs."""
@@ -83,9 +78,9 @@ class Addition:
 
     def commit(self, leave_out: Iterable[str] = ()) -> Added:
         """Publish the samples that are new, but for those named."""
-        if not self._tables or self._assay is None:
+        if not self._tables or self.assay is None:
             raise InputError("There are no samples to store.")
-        assay = self._assay
+        assay = self.assay
         self._parts, self._places = self._packer.finish()
         given = stacked(self._tables).drop(list(leave_out))
         standing = self._change.publish(lambda base: self._joined(base or Manifest(assay), given))
@@ -107,17 +102,17 @@ class Addition:
 
     def _check(self, batch: Batch) -> None:
         source = batch.source or "The input"
-        if self._assay and batch.assay != self._assay:
+        if self.assay and batch.assay != self.assay:
             raise InputError(
                 f"{source} holds {batch.assay.name} values, and {self._change.store} is for "
-                f"{self._assay.name}. A store holds one assay; use another store."
+                f"{self.assay.name}. A store holds one assay; use another store."
             )
         if not batch.values.size:
             raise InputError(f"{source} holds no values.")
         for kind, ids in (("samples", batch.samples.index), (batch.assay.features, batch.features)):
             if ids is not self._features and not ids.is_unique:
                 raise InputError(f"{source} repeats the {kind} {listing(ids[ids.duplicated()])}.")
-        self._assay = batch.assay
+        self.assay = batch.assay
 
     def _refuse_other_values(self, batch: Batch) -> None:
         met = np.array([n in self._prints or n in self._stored for n in batch.samples.index])
@@ -134,7 +129,7 @@ class Addition:
         if clashes:
             raise InputError(
                 f"{batch.source} and {self._sources[clashes[0]]} have different values under the "
-                f"same names: {listing(clashes)}. Rename them, or ingest each with its own --prefix."
+                f"same names: {listing(clashes)}. Rename them, or ingest each with a --prefix."
             )
 
     def _clash(self, names: list[str], source: str) -> InputError:
@@ -155,7 +150,7 @@ class Addition:
 
     def _joined(self, base: Manifest, given: pd.DataFrame) -> Manifest | None:
         """`base` with the staged samples. It may be newer than the one that they were held to."""
-        if base.assay != self._assay:
+        if base.assay != self.assay:
             raise InputError(f"{self._change.store} has just become a store of {base.assay.name}.")
         stored = base.places["fingerprint"].to_dict()
         if clashes := [n for n in given.index if stored.get(n, self._prints[n]) != self._prints[n]]:

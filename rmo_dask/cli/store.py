@@ -1,0 +1,43 @@
+"""`rmo store`."""
+
+from typing import Any
+
+import click
+
+from rmo_dask.cli import options
+
+
+@click.group("store")
+def command() -> None:
+    """Correct labels, withdraw samples, or compact a store."""
+
+
+@command.command()
+@options.store
+@click.argument("sheet")
+@options.label_column
+@options.label_map
+def relabel(**arguments: Any) -> None:
+    """Correct sample columns from a sheet. Blank cells and unlisted samples stay as they are."""
+    from rmo_dask.steps.store import relabel
+
+    relabel(**arguments)
+
+
+@command.command()
+@options.store
+@click.argument("samples", nargs=-1, required=True, metavar="SAMPLE...")
+def withdraw(**arguments: Any) -> None:
+    """Delete samples for good: their values and rows, in every version."""
+    from rmo_dask.steps.store import withdraw
+
+    withdraw(**arguments)
+
+
+@command.command()
+@options.store
+def compact(**arguments: Any) -> None:
+    """Merge small parts, and delete what killed commands left."""
+    from rmo_dask.steps.store import compact
+
+    compact(**arguments)
