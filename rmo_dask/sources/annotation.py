@@ -1,7 +1,5 @@
 """Where each probe lies, and its genes."""
 
-import logging
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +8,11 @@ import pandas as pd
 from rmo_dask.cube.schema import METHYLATION, PROBE_COLUMNS
 from rmo_dask.runtime.errors import InputError, SetupError, listing
 from rmo_dask.runtime.locations import Location, redact
-from rmo_dask.sources.arrays import ARRAYS, Array, pinned_manifest
+from rmo_dask.sources.arrays import ARRAYS, Array, pinned_manifest, warn_once
 from rmo_dask.sources.manifest import given_manifest
 
 if TYPE_CHECKING:
     import xarray as xr
-
-log = logging.getLogger(__name__)
 
 _UNPLACED = {"chromosome": "", "position": -1, "gene": "", "design": ""}
 # Arrays lose a few probes between releases of their manifest, and one stray id must not cost
@@ -73,7 +69,7 @@ def _from_pinned(probes: pd.Index) -> pd.DataFrame | None:
     merged = _merged(list(lookups.values()))
     if failure:
         placed = 0 if merged is None else int((merged["chromosome"] != "").sum())
-        _warn_once(
+        warn_once(
             f"{failure} Or give --annotation FILE. Meanwhile {placed:,} of {len(probes):,} probes "
             "have a chromosome, and a search for pairs leaves the others out."
         )
@@ -102,8 +98,3 @@ def _look_up(manifest: pd.DataFrame, probes: pd.Index) -> tuple[pd.DataFrame, np
         for name, blank in _UNPLACED.items()
     }
     return pd.DataFrame(columns, index=probes), found
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)

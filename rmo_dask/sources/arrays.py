@@ -1,6 +1,8 @@
 """Illumina's methylation arrays, and their pinned probe tables."""
 
+import logging
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +10,8 @@ import pandas as pd
 from rmo_dask.runtime.errors import unknown
 from rmo_dask.sources.manifest import load_converted, read_manifest
 from rmo_dask.sources.pinned import Download, cached, fetch_pinned, pylluminator_file
+
+log = logging.getLogger(__name__)
 
 GENOMES = ("hg38", "hg19")
 
@@ -74,3 +78,9 @@ def pinned_manifest(array: Array, genome: str = "hg38", *, network: bool = True)
 
     name = f"manifests/{array.folder}.{genome}.{download.blob[:12]}.parquet"
     return load_converted(cached(name, convert))
+
+
+@cache
+def warn_once(message: str) -> None:
+    """An annotation that is not at hand is so for every file of a batch."""
+    log.warning("%s", message)

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
+import threading
 import zipfile
 import zlib
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from rmo_dask.cube.schema import AUTOSOMES
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
 from rmo_dask.sources.pinned import cached
+
+T = TypeVar("T")
 
 # Each column's names, best first, in lower case and without punctuation.
 _NAMES = {
@@ -32,6 +35,7 @@ _ONE_BASED = {"mapinfo", "pos", "position", "genomiccoordinate"}
 _CHROMOSOMES = {name: name for name in (*AUTOSOMES, "X", "Y")} | {"23": "X", "24": "Y"}
 _HEADER_WITHIN = 100  # lines
 _LONGEST_LINE = 100_000
+_MOST_HELD = 5  # each array's, and a user's
 _MOST_ROWS = 5_000_000
 _ABSENT = ["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", ".", "*", "-", "--"]
 
@@ -53,7 +57,7 @@ def read_manifest(file: Location) -> pd.DataFrame:
     # Illumina's own manifest ends with a list of controls in other columns.
     raw = raw[(raw["probe"] != "[Controls]").cummin() & (raw["probe"].fillna("") != "")]
     raw = raw.drop_duplicates("probe")
-    chromosome = _mapped(raw["chromosome"], _chromosome)
+    chromosome = _mapped(raw["chromosome"], chromosome_of)
     if not (chromosome != "").any():
         raise InputError(f"{redact(file)} places no probe on a human chromosome.")
     position = _whole_numbers(raw["position"], file)
@@ -94,12 +98,29 @@ def _given(file: str, version: object) -> pd.DataFrame:
     )
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=_MOST_HELD)
 def load_converted(path: Path) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     # pandas' own reader would import pyarrow.dataset, which costs more than the reading.
     return pq.ParquetFile(path).read().to_pandas()
+
+
+def per_manifest(derive: Callable[..., T]) -> Callable[..., T]:
+    """Remember what is derived from the last few manifests, which are never changed in place."""
+    known: dict[tuple[int, ...], tuple[object, T]] = {}
+    lock = threading.Lock()
+
+    def remembered(*manifests: pd.DataFrame) -> T:
+        key = tuple(map(id, manifests))
+        with lock:
+            if key not in known:
+                if len(known) > _MOST_HELD:
+                    del known[next(iter(known))]
+                known[key] = manifests, derive(*manifests)  # holding them keeps their ids unique
+            return known[key][1]
+
+    return remembered
 
 
 def _columns(file: Location) -> tuple[pd.DataFrame, bool]:
@@ -176,7 +197,8 @@ def _cpg(probe: str) -> str:
     return known[1].lower() + known[2].upper() if known else probe
 
 
-def _chromosome(text: str) -> str:
+def chromosome_of(text: str) -> str:
+    """One of "1" to "22", "X" or "Y" however it is written, and "" for any other contig."""
     return _CHROMOSOMES.get(text.upper().removeprefix("CHR").removesuffix(".0").lstrip("0"), "")
 
 

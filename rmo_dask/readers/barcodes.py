@@ -1,0 +1,99 @@
+"""TCGA barcodes: project-site-patient-sample and vial-portion and analyte-plate-centre."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.schema import METASTASIS, NORMAL, TUMOUR
+from rmo_dask.runtime.errors import listing
+
+log = logging.getLogger(__name__)
+
+# R turns the hyphens into dots.
+_BARCODE = re.compile(
+    r"(?<![A-Z0-9])TCGA[-._](\w\w)[-._]([A-Z0-9]{4})"
+    r"(?:[-._](\d\d)(?:([A-Z])(?:[-._](\d\d[A-Z])(?:[-._]([A-Z0-9]{4})(?:[-._](\d\d))?)?)?)?)?"
+    r"(?![A-Z0-9])",
+    re.IGNORECASE | re.ASCII,
+)
+# Native DNA before amplified; RNA extracted for small molecules before the rest.
+_ANALYTES = "XWGTRHD"
+
+
+@dataclass(frozen=True)
+class Barcode:
+    patient: str
+    code: str  # the sample type, such as "01"; like the rest, "" if the barcode stops short
+    vial: str
+    portion: str
+    plate: str
+    centre: str
+
+    @property
+    def sample_type(self) -> str:
+        if self.code in ("06", "07"):
+            return METASTASIS
+        if "01" <= self.code <= "09" or self.code == "40":
+            return TUMOUR
+        return NORMAL if "10" <= self.code <= "19" else ""
+
+    @property
+    def prefixes(self) -> list[str]:
+        """The barcode itself, then each shorter form down to the patient."""
+        forms = [self.patient]
+        steps = (self.code, self.vial, self.portion, self.plate, self.centre)
+        for joint, step in zip(("-", "", "-", "-", "-"), steps, strict=True):
+            if step:
+                forms.append(forms[-1] + joint + step)
+        return forms[::-1]
+
+
+def barcode_in(text: str) -> Barcode | None:
+    found = _BARCODE.search(text)
+    if found is None:
+        return None
+    site, patient, *rest = (part.upper() for part in found.groups(""))
+    return Barcode(f"TCGA-{site}-{patient}", *rest)
+
+
+def barcode_columns(names: pd.Index) -> pd.DataFrame:
+    """`patient` and `sample_type` as the names tell them, "" where they do not."""
+    barcodes = [barcode_in(str(name)) for name in names]
+    return pd.DataFrame(
+        [(code.patient, code.sample_type) if code else ("", "") for code in barcodes],
+        index=names,
+        columns=["patient", "sample_type"],
+    )
+
+
+def superseded(names: Iterable[str]) -> list[str]:
+    """The technical replicates to leave out, which are logged.
+
+    Aliquots of one vial are replicates. The one kept has the preferred analyte, then the latest
+    plate, then the highest portion. Nothing measured takes part, so the choice cannot leak.
+    """
+    vials: defaultdict[tuple[object, ...], dict[str, tuple[int, str, str]]] = defaultdict(dict)
+    for name in names:
+        if (code := barcode_in(name)) and code.portion:
+            analyte = code.portion[-1]
+            vial = (code.patient, code.code, code.vial, analyte in "TRH")
+            vials[vial][name] = (_ANALYTES.find(analyte), code.plate, code.portion)
+    dropped = [
+        name for ranks in vials.values() for name in ranks if ranks[name] < max(ranks.values())
+    ]
+    if dropped:
+        log.info("Left out as technical replicates of later aliquots: %s.", listing(dropped))
+    return dropped
+
+
+def without_replicates(batch: Batch) -> Batch:
+    keep = ~batch.samples.index.isin(superseded(batch.samples.index))
+    if keep.all():
+        return batch
+    layers = {name: layer[keep] for name, layer in batch.layers.items()}
+    return replace(batch, values=batch.values[keep], samples=batch.samples[keep], layers=layers)

@@ -1,0 +1,105 @@
+"""What the cells of a sample sheet mean, however they are spelt."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+import pandas as pd
+
+from rmo_dask.cube.schema import METASTASIS, NORMAL, TUMOUR
+from rmo_dask.readers.text import number
+
+_BLANK = {
+    *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "--", "'--", ".", "?"),
+    *("unknown", "not reported", "not available", "not applicable", "not evaluated"),
+    *("discrepancy", "missing"),
+}
+_DEAD = {
+    *("1", "true", "yes", "y", "d", "dead", "deceased", "died", "death", "expired", "event"),
+    *("dod", "doc", "deadofdisease", "diedofdisease", "deadwithtumor", "deadtumorfree"),
+    *("diedofothercauses", "1deceased", "1dead"),
+}
+_ALIVE = {
+    *("0", "false", "no", "n", "a", "alive", "living", "censored", "censor", "ned", "awd"),
+    *("alivewithdisease", "losttofollowup", "0living", "0alive"),
+}
+# The first that fits decides: "tumour-adjacent" is normal, and "metastatic tumour" a metastasis.
+_SAMPLE_TYPES = (
+    (TUMOUR, r"\b(non|not) ?metasta"),
+    (NORMAL, r"^(n|nt|nat|ctrl)$|\b(normal|healthy|control|adjacent|benign)"),
+    (NORMAL, r"\b(non|not|no|peri|para) ?(tumou?r|cancer|malignant|neoplastic|carcinoma)"),
+    (NORMAL, r"\b(tumou?r|cancer) free"),
+    (METASTASIS, r"^(m|tm)$|\b(mets?\b|metasta)"),
+    (TUMOUR, r"^(t|tp)$|\b(tumou?r|primary|cancer|malignant|recurren|relapse)|(carcin|sarc)oma"),
+)
+
+
+def key_of(text: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def is_blank(text: str) -> bool:
+    return text.strip(" []").casefold() in _BLANK
+
+
+def vital_status(cell: object) -> float:
+    """1 for a death, 0 for alive at last contact, NaN for unknown. Otherwise ValueError."""
+    text = str(cell).strip()
+    if cell is None or is_blank(text):
+        return math.nan
+    word = re.sub(r"[.,]0+$", "", text) if re.fullmatch(r"[-+\d.,]+", text) else key_of(text)
+    if word in _DEAD or word in _ALIVE:
+        return float(word in _DEAD)
+    raise ValueError("is not a vital status: write 1 or dead, 0 or alive")
+
+
+def sample_type(text: str) -> str:
+    """One of SAMPLE_TYPES, or "" for unknown. Otherwise ValueError."""
+    if is_blank(text):
+        return ""
+    words = " ".join(re.findall(r"[^\W_]+", text.casefold()))
+    for meaning, pattern in _SAMPLE_TYPES:
+        if re.search(pattern, words):
+            return meaning
+    raise ValueError("is not a sample type: write tumour, metastasis or normal")
+
+
+def amount(text: str) -> float:
+    """A finite number, or NaN for unknown. Otherwise ValueError."""
+    if is_blank(text):
+        return math.nan
+    try:
+        value = number(text)
+    except ValueError:
+        raise ValueError("is not a number") from None
+    if math.isinf(value):
+        raise ValueError("is not a finite number")
+    return value
+
+
+def without_thousands(cells: pd.Series) -> pd.Series:
+    """Counts of days without digit grouping. Among whole numbers, 1,234 is no fraction."""
+    grouped = cells.str.fullmatch(r"[1-9]\d{0,2}[,.]\d{3}")
+    fractional = cells.str.fullmatch(r"\d*[,.]\d*[1-9]\d*") & ~grouped
+    if not fractional.any():
+        cells = cells.mask(grouped, cells.str.replace(r"[,.]", "", regex=True))
+    cells = cells.str.replace(r"^(\d{1,3})[,.](\d{3}[,.]\d+)$", r"\1\2", regex=True)
+    return cells.str.replace(r"(?<=\d)[\s'’](?=\d{3}\b)", "", regex=True)
+
+
+def tidy_labels(labels: pd.Series, label_map: Mapping[str, str] | None = None) -> pd.Series:
+    """Labels mapped, and those that differ only by case or spacing in their commonest spelling."""
+    renamed = {label_key(old): new for old, new in (label_map or {}).items()}
+    spaced = [" ".join(label.split()) for label in labels]
+    mapped = [renamed.get(label_key(label), "" if is_blank(label) else label) for label in spaced]
+    counts = Counter(mapped)
+    # Lower case wins a tie, and the map's own spellings win outright.
+    ranked = [*sorted(counts, key=lambda label: (counts[label], label)), *renamed.values()]
+    spelling = {label_key(label): label for label in ranked}
+    return pd.Series([spelling[label_key(label)] for label in mapped], labels.index, object)
+
+
+def label_key(label: str) -> str:
+    return " ".join(label.casefold().split())
