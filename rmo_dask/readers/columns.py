@@ -1,0 +1,219 @@
+"""Which columns of a table belong to which sample, and what each of them holds."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmo_dask.readers.source import Source
+from rmo_dask.runtime.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+VALUE, BETA, METHYLATED, UNMETHYLATED = "value", "beta", "methylated", "unmethylated"
+P_VALUE, TOTAL, COUNT, RPM, OTHER = "p-value", "intensity", "count", "RPM", "other"
+
+_GAP = r"[\W_]*"
+_SIGNAL = r"(?:_signal)?(?:_intensit(?:y|ies))?"
+# Each `_` stands for any punctuation. The first role that fits is taken.
+_ROLES = {
+    P_VALUE: r"de(?:te)?c?tion(?:_p(?:_val(?:ue)?s?)?)?|\bdet_p(?:_val(?:ue)?)?|\bp_val(?:ue)?s?",
+    UNMETHYLATED: rf"(?:un|non)_methylated{_SIGNAL}(?:_\(u\))?|\bun_meth{_SIGNAL}|signal_a|\bu",
+    METHYLATED: rf"methylated{_SIGNAL}(?:_\(m\))?|\bmeth{_SIGNAL}|signal_b|\bm",
+    BETA: r"\b(?:avg|average)_beta(?:_values?)?|\bbeta_values?",
+    COUNT: r"\b(?:read|raw)_counts?",
+    RPM: r"\breads_per_million\w*",
+    TOTAL: r"\b(?:total_)?intensity",
+    OTHER: r"\bcross_mapped|\b(?:avg_)?nbeads(?:_[ab])?|\bbead_stde(?:rr|v)(?:_[ab])?"
+    r"|\bnarrays|\barray_stdev|\bsignal_(?:cy[35]|red|grn|green)",
+}
+
+
+def _pattern(words: str) -> str:
+    return words.replace("_", _GAP).replace(r"\b", "(?<![a-z0-9])")
+
+
+_ENDING = re.compile(
+    "(?:" + "|".join(f"({_pattern(words)})" for words in _ROLES.values()) + r")(?:\.\d+)?$", re.I
+)
+_BEGINNING = re.compile(
+    "(?:" + "|".join(f"({_pattern(words)})" for words in _ROLES.values()) + r")[ ._:]+", re.I
+)
+# These match a name in lower case without its punctuation.
+_NO_NAME = re.compile(r"|x|v\d|0|values?|betas?|m(val(ue)?s?)|methylation|rpm|cpm|counts?|reads")
+_ANNOTATION = re.compile(
+    r"unnamed\d+|index|row(names?|id|number)?|(probe|target|ilmn|gene|entrez(gene)?)(id)?[ab]?|gid"
+    r"|chr|chrom|(cpg)?chromosome(3[678])?|cpgchrm|seqnames|mapinfo|pos|(tss)?position(totss)?"
+    r"|(cpg|chrom|probe)?(start|beg|end|stop)|(genomic|cpg|cgi|tss)?coordinate(3[678])?"
+    r"|(chr|start|end|pos|strand)hg(19|38)|width|strand|(genome)?build|refseq|dista?na?ce(totss)?"
+    r"|distanace|disttotss|minorallelefrequency|(snp|probe|cpg|sbe)?maf|address[ab]?(id)?"
+    r"|gene(symbol|names?|type)|symbol|ucsc\w+|probesnps(10)?|enhancer|dhs|randomloci|phantom\w*"
+    r"|methyl(27|450)loci|mean|average|median|sd|stdev|variance|logfc|adjpval|fdr|deltabeta"
+)
+_MANIFEST = re.compile(r"addressa(id)?|alleleaprobeseq|infiniumdesigntype")
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A column, or a row of a table that has its samples in rows."""
+
+    position: int
+    name: str
+    field: str = ""  # from a second header row
+    first: np.ndarray | None = None  # its first few numbers; None for a column of text
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    columns: dict[str, Heading]  # by role
+
+
+def squeezed(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def names_a_role(cell: str) -> bool:
+    return len(cell) < 80 and _ENDING.fullmatch(cell) is not None
+
+
+def samples_of(headings: Sequence[Heading], source: Source) -> list[Sample]:
+    """The samples in the order of their first columns. Annotation columns are left out."""
+    parts = _without_false_signals([(h, *_split(h)) for h in headings if not _is_annotation(h)])
+    roles = {role for _, _, role in parts}
+    leading = _leading_roles(parts)
+    samples: list[Sample] = []
+    for heading, name, role in parts:
+        if role in leading and heading.first is not None:
+            samples.append(Sample(name, {role: heading}))
+    manifest = roles <= {VALUE} and any(_MANIFEST.fullmatch(squeezed(h.name)) for h in headings)
+    if not samples or (manifest and not any(_has_fractions(h) for h, _, _ in parts)):
+        raise InputError(_no_samples(headings, roles, source))
+    _check_names(samples, source)
+    _attach([part for part in parts if part[2] not in {*leading, VALUE, OTHER}], samples, source)
+    ignored = [h.name for h, _, role in parts if role in leading and h.first is None and h.name]
+    if ignored:
+        log.info("%s: left out columns of text: %s.", source.name, listing(ignored))
+    if len(samples) == 1 and _NO_NAME.fullmatch(squeezed(samples[0].name)):
+        return [Sample(_name_from_file(source), samples[0].columns)]
+    return samples
+
+
+Part = tuple[Heading, str, str]  # with its sample's name and its role
+
+
+def _is_annotation(heading: Heading) -> bool:
+    name = squeezed(heading.field or heading.name)
+    if _ANNOTATION.fullmatch(name):
+        return not (name.startswith("unnamed") and _has_fractions(heading))
+    if heading.first is None:
+        return False
+    counting = len(heading.first) > 4 and (np.diff(heading.first) == 1).all()
+    unused = not heading.name and np.isnan(heading.first).all()
+    return bool(counting or unused) and not heading.field
+
+
+def _has_fractions(heading: Heading) -> bool:
+    return heading.first is not None and bool((np.modf(heading.first)[0] > 0).any())
+
+
+def _split(heading: Heading) -> tuple[str, str]:
+    """A heading's sample and role."""
+    text = (heading.field or heading.name)[-200:]
+    if match := _ENDING.search(text):
+        name = text[: match.start()].rstrip(" ._:-" if match.start() < 2 else " ._:")
+        name = name.removesuffix(" -")
+    elif match := _BEGINNING.match(text):
+        name = text[match.end() :]
+    else:
+        return heading.name, VALUE
+    assert match.lastindex is not None
+    return heading.name if heading.field else name, list(_ROLES)[match.lastindex - 1]
+
+
+def _without_false_signals(parts: list[Part]) -> list[Part]:
+    """A sample may be called "Fully methylated" or "12_M". Signals are large and come in pairs."""
+    signals = [h for h, _, role in parts if role in (METHYLATED, UNMETHYLATED)]
+    roles = {role for _, _, role in parts}
+    large = any(h.first is not None and (h.first > 100).any() for h in signals)
+    paired = {METHYLATED, UNMETHYLATED} <= roles
+    plain = any(role == VALUE and h.first is not None for h, _, role in parts)
+    spelt_out = any(re.search("signal|ylated", h.field or h.name, re.I) for h in signals)
+    if (large and (paired or spelt_out)) or (
+        paired and spelt_out and not plain and not any(map(_has_fractions, signals))
+    ):
+        return parts
+    return [
+        (h, h.name, VALUE) if role in (METHYLATED, UNMETHYLATED) else (h, name, role)
+        for h, name, role in parts
+    ]
+
+
+def _leading_roles(parts: list[Part]) -> set[str]:
+    """The role that has one column for each sample."""
+    counts = Counter(role for h, _, role in parts if h.first is not None or role != VALUE)
+    for role in (BETA, RPM, COUNT):
+        if counts[role]:
+            return {role}
+    betas = sum(
+        role == VALUE and _has_fractions(h) and np.nanmax(np.abs(h.first)) <= 100  # type: ignore[arg-type]
+        for h, _, role in parts
+    )
+    return {METHYLATED} if counts[METHYLATED] > betas else {VALUE}
+
+
+def _no_samples(headings: Sequence[Heading], roles: set[str], source: Source) -> str:
+    if held := sorted(roles & {P_VALUE, UNMETHYLATED, TOTAL}):
+        return f"{source.name} has {listing(held)} columns but no betas or methylated signals."
+    return (
+        f"{source.name} lists probes or miRNAs but has no column of measurements "
+        f"(its other columns: {listing(h.name[:40] for h in headings if h.name) or 'none'}). "
+        "It looks like a manifest or an annotation; a probe annotation goes with --annotation."
+    )
+
+
+def _check_names(samples: list[Sample], source: Source) -> None:
+    if len(samples) == 1:
+        return
+    for sample in samples:
+        if not sample.name:
+            position = next(iter(sample.columns.values())).position + 1
+            raise InputError(f"{source.name}: column {position} has values but no sample name.")
+    repeated = [name for name, count in Counter(s.name for s in samples).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"{source.name} has more than one sample named {listing(repeated)}. "
+            "Give each a name of its own."
+        )
+
+
+def _attach(parts: list[Part], samples: list[Sample], source: Source) -> None:
+    """Give each column to the sample that it names, or else to the one that it follows."""
+    named = {squeezed(s.name): s for s in samples} | {s.name: s for s in samples}
+    starts = [next(iter(sample.columns.values())).position for sample in samples]
+    for heading, name, role in parts:
+        owner = named.get(name) or named.get(squeezed(name))
+        if owner is None and (before := int(np.searchsorted(starts, heading.position))):
+            owner = samples[before - 1]
+            owner = owner if squeezed(name) in squeezed(owner.name) else None
+        if owner is None or role in owner.columns:
+            raise InputError(
+                f'{source.name}: cannot tell which sample the {role} column "{heading.name}" '
+                f"(column {heading.position + 1}) belongs to. Begin it with the sample's name."
+            )
+        owner.columns[role] = heading
+    for sample in samples:
+        if sample.columns.keys() & {METHYLATED, UNMETHYLATED, VALUE, BETA} == {METHYLATED}:
+            raise InputError(
+                f'{source.name} has the methylated signal "{sample.columns[METHYLATED].name}" '
+                "but no unmethylated signal to go with it."
+            )
+
+
+def _name_from_file(source: Source) -> str:
+    # Every file from TCGA's methylation centre begins "jhu-usc.", and has the barcode later on.
+    barcode = re.match(r"jhu-usc\..*\.(TCGA-[\w-]+)", source.path.name)
+    return barcode[1] if barcode else source.sample

@@ -1,0 +1,110 @@
+"""Files, folders and archives, as batches of samples."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from rmo_dask.cube.batch import Batch
+from rmo_dask.readers import delimited, geo, idat
+from rmo_dask.readers.ahead import ahead
+from rmo_dask.readers.details import described, has_labels, labelled
+from rmo_dask.readers.folders import Inventory, OnError
+from rmo_dask.readers.options import ReadOptions
+from rmo_dask.readers.sheet import Sheet, read_sheets
+from rmo_dask.readers.source import Source
+from rmo_dask.runtime.errors import InputError
+from rmo_dask.runtime.locations import Location
+
+# Smaller files are read several at a time; a larger one has all the threads to itself.
+_SMALL_BYTES = 32 << 20
+
+File = tuple[Source, ModuleType]
+
+
+def read_files(
+    paths: Sequence[Location],
+    options: ReadOptions,
+    *,
+    on_error: OnError | None = None,
+    replicates: bool = True,
+) -> Iterator[Batch]:
+    """Every sample at `paths`, in order. A large table comes as several batches.
+
+    A bad file raises InputError, or is handed to `on_error`, and none of its samples is given.
+    Without `replicates`, only one is read of the files that hold the same sample.
+    """
+    on_error = on_error or _raise
+    with tempfile.TemporaryDirectory(prefix="rmo-") as scratch:
+        found = Inventory(Path(scratch), options, on_error)
+        found.add_all(paths)
+        files, series = _without_empty_series(list(_once_a_pair(found.data)))
+        # --label-column may name a GEO characteristic, which no sheet has.
+        own_labels = not (found.sheets or options.samples) or has_labels(series, options)
+        sheet = _sheet(found.sheets, options, own_labels=own_labels)
+        repeats = set() if replicates else sheet.superseded([source for source, _ in files])
+        wanted = [file for file in files if file[0].path not in repeats]
+        for source, batches in ahead(lambda file: _started(file, options), wanted):
+            for batch in _guarded(source, batches, on_error):
+                batch = described(batch, series)
+                yield sheet.apply(labelled(batch, options) if own_labels else batch)
+                del batch
+        sheet.report()
+
+
+def _raise(path: Path, error: InputError) -> None:
+    raise error
+
+
+def _sheet(found: list[Source], options: ReadOptions, *, own_labels: bool) -> Sheet:
+    column = None if own_labels else options.label_column
+    return read_sheets(found, options.samples, label_column=column, label_map=options.label_map)
+
+
+def _once_a_pair(files: list[File]) -> Iterator[File]:
+    mates = set()
+    for source, reader in files:
+        if reader is idat:
+            if source.path.resolve() in mates:
+                continue
+            if mate := idat.mate(source):
+                mates.add(mate.resolve())
+        yield source, reader
+
+
+def _without_empty_series(files: list[File]) -> tuple[list[File], list[geo.Series]]:
+    """A series matrix with no table describes the samples of the files beside it."""
+    found = {source: _series(source) for source, reader in files if reader is delimited}
+    series = [metadata for metadata in found.values() if metadata]
+    empty = {metadata.name for metadata in series if metadata.is_empty}
+    return [file for file in files if file[0].name not in empty] or files, series
+
+
+def _series(source: Source) -> geo.Series | None:
+    try:
+        return geo.read_series(replace(source))
+    except InputError:  # it is raised again in its turn, when the file is read
+        return None
+
+
+def _started(file: File, options: ReadOptions) -> tuple[Source, Iterable[Batch] | InputError]:
+    source, reader = replace(file[0]), file[1]
+    try:
+        batches = reader.read(source, options)
+        if isinstance(batches, Batch):
+            return source, [batches]
+        return source, list(batches) if source.path.stat().st_size < _SMALL_BYTES else batches
+    except InputError as error:
+        return source, error
+
+
+def _guarded(
+    source: Source, batches: Iterable[Batch] | InputError, on_error: OnError
+) -> Iterator[Batch]:
+    try:
+        if isinstance(batches, InputError):
+            raise batches
+        yield from batches
+    except InputError as error:
+        on_error(Path(source.name), error)

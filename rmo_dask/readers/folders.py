@@ -1,0 +1,165 @@
+"""Finding the files of measurements, and the sheets beside them, in folders and archives."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import ModuleType
+
+from rmo_dask.cube.manifest import is_store
+from rmo_dask.readers import bedmethyl, delimited, idat, parquet, sheet
+from rmo_dask.readers.archives import is_archive, unpack
+from rmo_dask.readers.options import ReadOptions
+from rmo_dask.readers.source import Source, expansion_limit
+from rmo_dask.readers.text import first_rows
+from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.runtime.locations import Location, is_url, redact
+
+log = logging.getLogger(__name__)
+
+# Each has recognises(source) and read(source, options). Binary formats come first.
+FORMATS = (idat, parquet, bedmethyl, delimited)
+MOST_NESTING = 3
+
+_HIDDEN = re.compile(r"\..*|~\$.*|__MACOSX|logs|Thumbs\.db|desktop\.ini", re.I)
+# What downloads and scanners leave beside the data, whatever it holds.
+_BY_PRODUCT = re.compile(
+    r"(readme|licen[cs]e|changes|description|notes|filelist|md5sums?|sha\d+sums?|metrics)\b.*"
+    r"|(gdc_)?manifest([._].*)?\.txt|GPL\d+_.*|.*_qc\.txt|.*\.(bpm|egt|sdf|cfg|md5|parcel|tbi)(\.gz)?"
+    r"|.*\.(md|log|json|xml|html?|pdf|png|jpe?g|tiff?|svg|docx?|pptx?|r|rmd|py|ipynb|sh|toml|ya?ml)",
+    re.I,
+)
+# A file with such a name that cannot be recognised is more likely damaged than beside the point.
+_DATA_NAME = re.compile(
+    r".*\.(txt|tsv|csv|tab|dat|idat|bed|bedmethyl|parquet|xls[xmb]?|ods|tar|tgz|zip|gz|bz2|xz)",
+    re.I,
+)
+_UNFINISHED = (".part", ".partial", ".crdownload")
+
+OnError = Callable[[Path, InputError], None]
+
+
+@dataclass
+class Inventory:
+    """What lies at some paths. Archives are unpacked under `scratch`."""
+
+    scratch: Path
+    options: ReadOptions
+    on_error: OnError
+    data: list[tuple[Source, ModuleType]] = field(default_factory=list)
+    sheets: list[Source] = field(default_factory=list)
+    _passed_over: list[str] = field(default_factory=list)
+    _seen: set[Path] = field(default_factory=set)
+    _errors: int = 0
+    _room: int = 0  # the bytes that the outermost archive may still expand to
+
+    def add_all(self, paths: Iterable[Location]) -> None:
+        given = (self.options.samples, self.options.annotation)
+        self._seen.update(Path(path).resolve() for path in given if path is not None)
+        sources = [Source.of(path) for path in paths]
+        for source in sources:
+            self._visit(source, named=True, nesting=0)
+        if self._passed_over:
+            log.info("Passed over, as neither data nor sheets: %s.", listing(self._passed_over))
+        if not self.data and not self._errors:
+            raise InputError(self._nothing_in(sources))
+
+    def _nothing_in(self, sources: list[Source]) -> str:
+        names = listing(source.name for source in sources) or "an empty list of files"
+        if sheets := listing(Path(source.name).name for source in self.sheets):
+            return (
+                f"There are no measurements in {names}, only sample sheets or clinical tables "
+                f"({sheets}). Give the data files, and a sheet with --samples."
+            )
+        return f"There are no methylation or miRNA measurements in {names}."
+
+    def _visit(self, source: Source, *, named: bool, nesting: int) -> None:
+        try:
+            _check_exists(source)
+            if (real := source.path.resolve()) in self._seen:
+                return
+            self._seen.add(real)
+            if source.path.is_dir():
+                self._add_folder(source, named=named, nesting=nesting)
+            else:
+                self._add_file(source, named=named, nesting=nesting)
+        except InputError as error:
+            self._errors += 1
+            self.on_error(Path(source.name), error)
+
+    def _add_folder(self, folder: Source, *, named: bool, nesting: int) -> None:
+        try:
+            if not is_store(folder.path):
+                inside = list(_children(folder))
+            elif named:
+                raise InputError(f"{folder.name} is a store. Open it with open_store.")
+            else:
+                inside = []
+        except OSError as error:
+            raise InputError(f"{folder.name} cannot be read: {error.strerror}.") from error
+        for source in inside:
+            self._visit(source, named=False, nesting=nesting)
+
+    def _add_file(self, source: Source, *, named: bool, nesting: int) -> None:
+        name = source.path.name
+        if not named and _BY_PRODUCT.fullmatch(name):
+            return
+        if name.lower().endswith(_UNFINISHED):
+            raise InputError(f"{source.name} is an unfinished download. Finish or remove it.")
+        if is_archive(source):
+            self._add_archive(source, nesting)
+        elif reader := _format_of(source):
+            self.data.append((replace(source), reader))  # a copy, which lets go of the head
+        elif sheet.recognises(source):
+            self.sheets.append(source)
+        elif named or _DATA_NAME.fullmatch(name):
+            raise _unrecognised(source)
+        else:
+            self._passed_over.append(name)
+
+    def _add_archive(self, source: Source, nesting: int) -> None:
+        if nesting >= MOST_NESTING:
+            raise InputError(f"{source.name} is over {MOST_NESTING} archives deep, the limit.")
+        if not nesting:
+            self._room = expansion_limit(source.path)
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        room, self._room = self._room, 0  # a failure uses it all up
+        self._room = room - unpack(source, folder, room)
+        self._add_folder(Source(folder, source.name), named=False, nesting=nesting + 1)
+
+
+def _children(folder: Source) -> Iterator[Source]:
+    for name in sorted(path.name for path in folder.path.iterdir()):
+        if not _HIDDEN.fullmatch(name):
+            yield Source(folder.path / name, str(Path(folder.name, name)))
+
+
+def _check_exists(source: Source) -> None:
+    if is_url(source.name):
+        raise InputError(f"{redact(source.name)} is a URL. Download it, and give the file.")
+    try:
+        source.path.stat()
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"There is no file or folder {source.name}.") from None
+    except OSError as error:
+        raise InputError(f"{source.name} cannot be read: {error.strerror}.") from error
+    if not (source.path.is_file() or source.path.is_dir()):
+        raise InputError(f"{source.name} is a pipe or a device. Save it as a file first.")
+
+
+def _format_of(source: Source) -> ModuleType | None:
+    if not source.head:
+        raise InputError(f"{source.name} is empty.")
+    return next((reader for reader in FORMATS if reader.recognises(source)), None)
+
+
+def _unrecognised(source: Source) -> InputError:
+    rows = first_rows(source)
+    start = " ".join(" ".join(row.cells[:4])[:60] for row in rows[:2])
+    found = f'begins "{start}"' if start and start.isprintable() else "is not text"
+    return InputError(
+        f"{source.name} is not an IDAT, a bedMethyl file, a sample sheet, or a table with probe ids "
+        f"(cg00000292) or miRNA ids (hsa-mir-21): it {found}. It may be damaged or of another kind."
+    )

@@ -1,0 +1,220 @@
+"""How a text table is laid out, told from its first lines."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rmo_dask.readers.columns import BETA, Heading, names_a_role, squeezed
+from rmo_dask.readers.ids import FEATURE_IN_TEXT, is_feature
+from rmo_dask.readers.text import GROUPED, decoded, number, separator_of, split_line, trimmed
+from rmo_dask.runtime.errors import InputError
+
+_ID_HEADING = re.compile(
+    r"(probe|cpg|cg|target|ilmn|mirna|mir|feature|gene)(site)?s?(id|name)?s?|id|idref|name|sites?"
+    r"|compositeelementref|hybridizationref|rownames?|rn"
+)
+_DECLARES_BETAS = re.compile(rb"^\W?(TargetID|ID_REF)\b.*AVG_" + BETA.encode(), re.I)
+_AFTER_ID = re.compile(rb"""["']? *([\t;,|])|["']?( )""")
+_PREVIEW_CELLS = 20_000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    decimal: str = "."
+    thousands: str = ""
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    start: int  # how many lines come before the values
+    width: int  # the cells in a line
+    named: int  # the cells in a line that may hold something
+    key: int | None  # the column of ids, or of sample names if `samples_in_rows`
+    headings: list[Heading]  # of the other columns
+    samples_in_rows: bool = False
+
+
+def holds_features(line: bytes) -> bool:
+    return bool(FEATURE_IN_TEXT.search(line[:4096]) or _DECLARES_BETAS.match(line))
+
+
+def layout_of(lines: Sequence[bytes], name: str) -> Layout | None:
+    """None if the lines hold no ids of probes or miRNAs."""
+    for at, line in enumerate(lines):
+        if line.startswith(b"#") or not holds_features(line):
+            continue
+        separator = _separator(lines, at)
+        cells = split_line(decoded(line), separator)
+        sample = [cell for cell in cells[:400] if cell]
+        below = _rows(lines, at + 1, separator)
+        if _DECLARES_BETAS.match(line):
+            if not below:
+                raise InputError(f"{name} has a header but no values.")
+            ids_first = not any(is_feature(cell) for cell in below[0])
+            if ids_first:
+                return _by_probe(lines, at + 1, 0, separator, name)
+            continue
+        ids = [position for position, cell in enumerate(cells[:400]) if is_feature(cell)]
+        continued = bool(below) and any(is_feature(cell) for cell in below[0][:400])
+        if len(ids) > 1 and not continued and (len(ids) * 2 > len(sample) or len(ids) > 5):
+            return _by_sample(cells, below, at + 1, separator, name)
+        # A title may mention a probe, but then the line after it does not begin the values.
+        if ids and (continued or not any(map(holds_features, lines[at + 1 :]))):
+            return _by_probe(lines, at, ids[0], separator, name)
+    return None
+
+
+def _separator(lines: Sequence[bytes], at: int) -> str:
+    found = FEATURE_IN_TEXT.search(lines[at][:4096])
+    after = found and _AFTER_ID.match(lines[at], found.end())
+    if after:
+        return (after[1] or after[2]).decode()
+    return separator_of([decoded(line[:4096]) for line in lines[at:]])
+
+
+def _rows(lines: Sequence[bytes], start: int, separator: str) -> list[list[str]]:
+    """A few of the rows from `start` that are not empty."""
+    rows: list[list[str]] = []
+    for line in lines[start:]:
+        if any(cells := split_line(decoded(line), separator)) and not line.startswith((b"#", b"!")):
+            rows.append(cells)
+            if len(rows) >= 40 or (len(rows) * len(cells) > _PREVIEW_CELLS and len(rows) > 4):
+                break
+    return rows
+
+
+def _by_probe(lines: Sequence[bytes], start: int, key: int, separator: str, name: str) -> Layout:
+    above = [split_line(decoded(line), separator) for line in lines[:start]]
+    # Control and genotyping probes may come before the first CpG.
+    while above and _holds_values(above[-1], key):
+        above.pop()
+    rows = _rows(lines, start, separator)
+    rows = [row for row in rows if len(row) > key and is_feature(row[key])] or rows
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    filled = max(len(trimmed(row)) for row in rows if len(row) == width)
+    names, fields = _header([trimmed(cells) for cells in above], key, filled)
+    if names and filled == len(names) + 1 and _lacks_first_heading(names, rows[0], key):
+        names = ["", *names]  # as R writes it
+    dialect = _dialect(rows, separator)
+    named = len(names) if len(names) > 1 else filled
+    headings = [
+        Heading(i, _at(names, i), _at(fields, i), _numbers(rows, i, dialect))
+        for i in range(named)
+        if i != key
+    ]
+    headings = [h for h in headings if not _is_row_number(h, key)]
+    if not names and sum(heading.first is not None for heading in headings) > 1:
+        raise InputError(
+            f"{name}, line {start + 1}: there are {filled - 1} values after the id, but no header "
+            "above them that names as many samples."
+        )
+    return Layout(dialect, len(above), width, named, key, headings)
+
+
+def _is_row_number(heading: Heading, key: int) -> bool:
+    return heading.position < key and (
+        heading.first is None or not np.nansum(np.modf(heading.first)[0])
+    )
+
+
+def _holds_values(cells: list[str], key: int) -> bool:
+    if not _at(cells, key) or _is_id_heading(cells[key]):
+        return False
+    fractions = (re.fullmatch(r"-?\d+[.,]\d{3,}(e-?\d+)?|0[.,]\d+", cell) for cell in cells[1:20])
+    return is_feature(cells[key]) or cells[key].lower().startswith("ctl_") or any(fractions)
+
+
+def _is_id_heading(cell: str) -> bool:
+    return bool(_ID_HEADING.fullmatch(squeezed(cell)))
+
+
+def _header(above: list[list[str]], key: int, filled: int) -> tuple[list[str], list[str]]:
+    """The row of sample names, and the row below it that says what each column holds, if any."""
+    rows = [row for row in above if row and row != ["sep="]]
+    # Titles and comments are shorter than the table, or fill few of its cells.
+    full = [row for row in rows if sum(map(bool, row)) * 2 >= filled and len(row) >= filled - 1]
+    labelled = [row for row in rows if len(row) > 1 and _is_id_heading(_at(row, key))]
+    plain = [row for row in full if not row[0].startswith(("#", "!", "["))]
+    if filled == 2:  # a lone cell is R's header if it is one word, and otherwise a title
+        plain = [row for row in plain if len(row) > 1 or not re.search(r"[\s:]", row[0])]
+        plain += [row for row in rows[-1:] if len(row) == 2 and not row[0]]
+    candidates = plain or [row for row in full if len(row) > 2]
+    if len(rows) > 1 and any(map(names_a_role, rows[-1])) and _names_each_field(*rows[-2:]):
+        return rows[-2], rows[-1]
+    distinct = [row for row in candidates if len(set(row)) == len(row)]
+    return (labelled or distinct or candidates or [[]])[-1], []
+
+
+def _names_each_field(names: list[str], fields: list[str]) -> bool:
+    if len(names) != len(fields) or not all(names[1:]):
+        return False
+    return _is_id_heading(names[0]) or len(set(names)) < len(names)
+
+
+def _lacks_first_heading(names: list[str], row: list[str], key: int) -> bool:
+    heading = _at(names, key)
+    return not _is_id_heading(heading) or is_feature(_at(row, key + 1))
+
+
+def _by_sample(
+    header: list[str], rows: list[list[str]], start: int, separator: str, name: str
+) -> Layout:
+    if not rows:
+        raise InputError(f"{name} has a header but no values.")
+    header = trimmed(header)
+    if len(trimmed(rows[0])) == len(header) + 1 or (
+        is_feature(header[0]) and len(rows[0]) > len(header) and rows[0][0][:1].isalpha()
+    ):
+        header = ["", *header]
+    others = [position for position, cell in enumerate(header) if not is_feature(cell)]
+    dialect = _dialect(rows, separator)
+    named = [i for i in others if re.fullmatch(r"(sample)?(id|name)?s?", squeezed(header[i]))]
+    # An unnamed first column holds row numbers if a column of names follows it.
+    key = next(iter([i for i in named if header[i]] or named or others[:1]), None)
+    headings = [Heading(i, cell) for i, cell in enumerate(header) if i != key]
+    return Layout(dialect, start, len(rows[0]), len(header), key, headings, samples_in_rows=True)
+
+
+def _at(cells: Sequence[str], position: int) -> str:
+    return cells[position] if position < len(cells) else ""
+
+
+def _numbers(rows: list[list[str]], position: int, dialect: Dialect) -> np.ndarray | None:
+    """A column's first values, or None if it holds text."""
+    values, texts = [], 0
+    for row in rows:
+        try:
+            values.append(number(_at(row, position), dialect.thousands))
+        except ValueError:
+            texts += 1
+            # Damaged numbers must reach the parser, which names their line.
+            texts -= bool(re.match(r"[-<>]?\d*[.,]\d", row[position]))
+    first = np.array(values, np.float64)
+    return None if texts > np.count_nonzero(~np.isnan(first)) else first
+
+
+def _dialect(rows: list[list[str]], separator: str) -> Dialect:
+    cells = [c for row in rows for c in row[:200] if re.fullmatch(r"[-+]?\d[\d.,]*", c)]
+    thousands = next((mark for mark in ",." if _groups_digits(mark, cells, separator)), "")
+    commas = thousands != "," and any("," in cell for cell in cells)
+    points = sum("." in cell for cell in cells)
+    decimal = "," if thousands == "." or (commas and points * 2 < len(cells)) else "."
+    return Dialect(separator, decimal, thousands)
+
+
+def _groups_digits(mark: str, cells: list[str], separator: str) -> bool:
+    """Whether "1,234" in this table is over a thousand."""
+    marked = [cell for cell in cells if mark in cell]
+    if not marked or not all(GROUPED[mark].fullmatch(cell) for cell in marked):
+        return False
+    other = "." if mark == "," else ","
+    if any(cell.count(mark) > 1 or other in cell for cell in cells):
+        return True
+    # Three decimals in every cell would be written for small numbers too.
+    small = any(cell.isdigit() and int(cell[:9]) > 1 for cell in cells)
+    return small and (mark == "," or separator == ";" or len(marked) >= 10)

@@ -1,0 +1,105 @@
+"""One input file, as a stream of decompressed bytes within stated limits."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from rmo_dask.runtime.errors import InputError
+from rmo_dask.runtime.locations import Location
+
+HEAD_BYTES = 1 << 16
+# Tables of measurements shrink 2 to 20 times. Small files may be all padding, so get an allowance.
+MOST_EXPANSION = 200
+_ALLOWANCE = 64 << 20
+_CODECS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ\x00": lzma}
+
+
+def expansion_limit(path: Path) -> int:
+    """The most bytes that a compressed file or an archive may hold."""
+    return _ALLOWANCE + MOST_EXPANSION * path.stat().st_size
+
+
+def too_expansive(name: str) -> InputError:
+    return InputError(
+        f"{name} expands to over {MOST_EXPANSION} times its size, which is the limit. "
+        "If it is a real data file, unpack it first."
+    )
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path  # a member of an archive is a temporary file
+    name: str  # for messages
+
+    @classmethod
+    def of(cls, file: "Source | Location") -> "Source":
+        return file if isinstance(file, Source) else cls(Path(file), os.fspath(file))
+
+    @property
+    def sample(self) -> str:
+        """The name of a sample that its file does not name."""
+        return self.path.name.lstrip(".").partition(".")[0]
+
+    @cached_property
+    def head(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(HEAD_BYTES)
+
+    def read(self, limit: int) -> bytes:
+        with self.open() as stream:
+            content = bytearray()
+            while len(content) <= limit and (piece := stream.read(1 << 22)):
+                content += piece
+        if len(content) > limit:
+            raise InputError(
+                f"{self.name} holds over {limit >> 20:,} MB, the limit for a file of its kind."
+            )
+        return bytes(content)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(self.path.open("rb"))
+                start = file.peek(8)
+            except OSError as error:
+                raise InputError(f"{self.name} cannot be read: {error.strerror}.") from error
+            codec = next((c for magic, c in _CODECS.items() if start.startswith(magic)), None)
+            if codec is None:
+                yield file
+            else:
+                yield io.BufferedReader(_Expanding(stack.enter_context(codec.open(file)), self))
+
+
+class _Expanding(io.RawIOBase):
+    """A decompressed stream whose faults are the user's to act on."""
+
+    def __init__(self, stream: io.BufferedIOBase, source: Source) -> None:
+        self._stream, self._name = stream, source.name
+        self._left = expansion_limit(source.path)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self._stream.readinto(buffer)
+        except EOFError as error:
+            raise InputError(f"{self._name} is cut short. Download or copy it again.") from error
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(
+                f"{self._name} is damaged ({error}). Download or copy it again."
+            ) from error
+        self._left -= count
+        if self._left < 0:
+            raise too_expansive(self._name)
+        return count

@@ -1,0 +1,174 @@
+"""A parsed table of any format, as batches of betas or RPM."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.schema import DETECTION_P, INTENSITY, MIRNA
+from rmo_dask.readers import columns as role
+from rmo_dask.readers.ahead import ahead
+from rmo_dask.readers.columns import Sample
+from rmo_dask.readers.grid import Grid
+from rmo_dask.readers.ids import Ids, clean_ids
+from rmo_dask.readers.scales import Conversion, OffScale, to_beta, to_rpm
+from rmo_dask.readers.source import Source
+from rmo_dask.runtime.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+MOST_FEATURES = 5_000_000
+MOST_SAMPLES = 1_000_000
+BATCH_CELLS = 1 << 25
+FAILED_P = np.float32(0.05)
+SIGNAL_OFFSET = 100
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Source
+    ids: pa.Array  # as written, one for each row of the grid
+    samples: list[Sample]
+    grid: Grid
+    series: dict[int, int]  # from a heading's position to its series in the grid
+    place: Callable[[int, role.Heading], str]  # where a row of a column is in the file
+    details: pd.DataFrame | None = None  # sample columns, indexed by name
+    isoforms: bool = False  # rows with the same id are parts of one miRNA
+
+    def take(self, samples: Sequence[Sample], *roles: str) -> np.ndarray:
+        """Each sample's column in the first of `roles` that it has, or NaN."""
+        headings = [_first(sample, roles) for sample in samples]
+        return self.grid.take([h and self.series[h.position] for h in headings])
+
+
+def check_size(source: Source, *, features: int = 0, samples: int = 0) -> None:
+    if features > MOST_FEATURES or samples > MOST_SAMPLES:
+        raise InputError(
+            f"{source.name} is past the limit for one table, which is "
+            f"{MOST_FEATURES:,} probes and {MOST_SAMPLES:,} samples."
+        )
+
+
+def batches(table: Table) -> Iterator[Batch]:
+    """The samples, a few at a time. The whole table is checked before the first is given."""
+    ids = _ids(table)
+    widest = max(len(sample.columns) for sample in table.samples)
+    size = max(BATCH_CELLS // (table.grid.height * widest), 1)
+    size = 1 << size.bit_length() - 1
+    groups = [table.samples[i : i + size] for i in range(0, len(table.samples), size)]
+    scales = list(ahead(lambda group: _conversions(table, ids, group), groups))
+    for group, conversions in zip(groups, scales, strict=True):
+        yield _batch(table, ids, group, conversions)
+
+
+_MEASURED = (role.BETA, role.VALUE, role.RPM, role.COUNT)
+
+
+def _first(sample: Sample, roles: Sequence[str]) -> role.Heading | None:
+    return next((sample.columns[name] for name in roles if name in sample.columns), None)
+
+
+def _ids(table: Table) -> Ids:
+    name = table.source.name
+    if not table.grid.height:
+        raise InputError(f"{name} has a header but no values.")
+    ids = clean_ids(table.ids)
+    if len(ids.strangers) > len(ids.features) and role.BETA in table.samples[0].columns:
+        ids = clean_ids(table.ids, any_id=True)
+    if len(ids.strangers) > len(ids.features) or ids.features.empty:
+        raise InputError(
+            f"{name}: most of its ids are not those of probes or miRNAs: "
+            f"{listing((text[:40] for text in ids.strangers), 3)}."
+        )
+    if ids.strangers:
+        log.warning(
+            "%s: left out what is not among the %s: %s.",
+            *(name, ids.assay.features, listing((text[:40] for text in ids.strangers), 3)),
+        )
+    rows = len(ids.features) if ids.codes is None else np.count_nonzero(ids.codes >= 0)
+    suffixed = "_" in table.ids[0].as_py()
+    if rows >= max(1.9 * len(ids.features), 50) and not (table.isoforms or suffixed):
+        raise InputError(
+            f"{name} has {rows:,} rows for {len(ids.features):,} {ids.assay.features}, so it seems "
+            "to hold samples one after another. Give each sample its own column or file."
+        )
+    return ids
+
+
+def _conversions(table: Table, ids: Ids, samples: list[Sample]) -> list[Conversion | None]:
+    conversions: list[Conversion | None] = []
+    for sample, values in zip(samples, _measured(table, ids, samples), strict=True):
+        heading = _first(sample, _MEASURED)
+        if heading is None or role.RPM in sample.columns:
+            conversions.append(None)
+            continue
+        try:
+            conversions.append((to_rpm if ids.assay == MIRNA else to_beta)(values))
+        except OffScale as error:
+            raise InputError(
+                f"{table.source.name}, {table.place(error.row, heading)}: {values[error.row]:g} "
+                f"for {table.ids[error.row]} in {sample.name} {error}."
+            ) from error
+    return conversions
+
+
+def _measured(table: Table, ids: Ids, samples: list[Sample]) -> np.ndarray:
+    values = table.take(samples, *_MEASURED)
+    if ids.codes is not None:
+        values[:, ids.codes < 0] = np.nan
+    return values
+
+
+@np.errstate(all="ignore")
+def _batch(
+    table: Table, ids: Ids, samples: list[Sample], conversions: list[Conversion | None]
+) -> Batch:
+    values = _measured(table, ids, samples)
+    if table.isoforms:
+        values = _precursors(table, ids, samples, values)
+    for sample_values, convert in zip(values, conversions, strict=True):
+        if convert:
+            sample_values[:] = convert(sample_values)
+    layers = {} if ids.assay == MIRNA else _apply_signals(table, samples, values)
+    values[np.isinf(values)] = np.nan
+    names = pd.Index([sample.name for sample in samples], dtype=object, name="sample")
+    return Batch(
+        ids.assay,
+        values if table.isoforms else ids.merge(values),
+        ids.features,
+        pd.DataFrame(index=names) if table.details is None else table.details.reindex(names),
+        {name: ids.merge(layer) for name, layer in layers.items()},
+        table.source.name,
+    )
+
+
+def _precursors(table: Table, ids: Ids, samples: list[Sample], values: np.ndarray) -> np.ndarray:
+    """Isoforms added up. Their RPM are rounded, so counts are added, and equal counts stay tied."""
+    if not {role.COUNT, role.RPM} <= samples[0].columns.keys():
+        return ids.merge(values, add=True)
+    counts = ids.merge(table.take(samples, role.COUNT).astype(np.float64), add=True)
+    per_read = np.nansum(values, axis=1, dtype=np.float64) / np.nansum(counts, axis=1).clip(1)
+    return (counts * per_read[:, None]).astype(np.float32)
+
+
+def _apply_signals(table: Table, samples: list[Sample], betas: np.ndarray) -> dict[str, np.ndarray]:
+    """Fill in betas from signals and blank those that failed detection. Gives the layers."""
+    roles = {name for sample in table.samples for name in sample.columns}
+    layers = {}
+    if {role.METHYLATED, role.UNMETHYLATED} <= roles:
+        # Background subtraction can leave a signal below zero.
+        methylated = table.take(samples, role.METHYLATED).clip(0)
+        layers[INTENSITY] = methylated + table.take(samples, role.UNMETHYLATED).clip(0)
+        if not roles & {role.BETA, role.VALUE}:
+            np.divide(methylated, layers[INTENSITY] + SIGNAL_OFFSET, out=betas)
+            betas[layers[INTENSITY] == 0] = np.nan
+    elif role.TOTAL in roles:
+        layers[INTENSITY] = table.take(samples, role.TOTAL)
+    if role.P_VALUE in roles:
+        layers[DETECTION_P] = table.take(samples, role.P_VALUE)
+        betas[layers[DETECTION_P] >= FAILED_P] = np.nan
+    return layers
