@@ -64,7 +64,7 @@ def validate(
     for name, model in models.items():
         numbers = range(1, len(design.folds) + 1)
         trials += [model_trial(cube, design, model, name, fold) for fold in numbers]
-        warnings += _warn(_seen_before(samples, name, model))
+        warnings += _warn(_doubts(samples, name, model))
     for method in methods:
         log.info("Validating %s.", method)
         for outcome in method_trials(cube, design, method, checked[method]):
@@ -95,6 +95,9 @@ def validate(
             pd.concat(own, ignore_index=True) if own else None, columns=_OWN_FIGURES
         ),
         folds=fold_table(samples, design),
+        notes=pd.DataFrame(
+            [note for trial in trials for note in trial.notes], columns=["method", "fold", "note"]
+        ),
         failures=pd.DataFrame(failures, columns=["method", "fold", "cause"]),
     )
 
@@ -130,15 +133,19 @@ def _joined(
     """Every prediction, by method and then in the store's order."""
     table = pd.concat([trial.predictions for trial in trials])
     table = table.iloc[np.lexsort((table.index, pd.Index(names).get_indexer(table["method"])))]
-    if design.by not in table:
-        groups = groups_of(samples, design.by).to_numpy()[table.index]
-        table.insert(table.columns.get_loc("status"), design.by, groups)
+    table.insert(2, "held_out", groups_of(samples, design.by).to_numpy()[table.index])
     return table.reset_index(drop=True)
 
 
-def _seen_before(samples: pd.DataFrame, name: str, model: Model) -> list[str]:
-    """A model does not list its training samples, but its class sizes can give them away."""
+def _doubts(samples: pd.DataFrame, name: str, model: Model) -> list[str]:
+    """Reasons why a finished model's figures on these samples may mislead."""
     sizes = samples["label"][is_example(samples)].value_counts()
+    if len(sizes) and not sizes.index.isin(list(model.card.classes)).any():
+        return [
+            f"No label here is a class of {name}, which has {listing(model.card.classes, 40)}. "
+            "If they are other names for the same tissues, use `rmo store relabel`."
+        ]
+    # A model does not list its training samples, but its class sizes can give them away.
     if any(sizes.get(label) != size for label, size in model.card.classes.items()):
         return []
     return [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.samples import is_example
+from rmo_dask.cube.samples import is_example, patients_of
 from rmo_dask.models.folds import Fold, grouped_folds, groups_of, held_out_column, split
 from rmo_dask.runtime.errors import InputError, listing, unknown
 
@@ -65,7 +65,7 @@ def fixed_design(by: str, test: np.ndarray) -> Design:
 def fold_table(samples: pd.DataFrame, design: Design) -> pd.DataFrame:
     """One row a fold: its sizes, its groups, and the tested classes that its training set lacks."""
     labels = samples["label"].where(is_example(samples), "")
-    groups = groups_of(samples, design.by)
+    groups, patients = groups_of(samples, design.by), patients_of(samples).to_numpy()
     rows = []
     for number, (train, test) in enumerate(design.folds, 1):
         absent = set(labels.iloc[test]) - set(labels.iloc[train]) - {""}
@@ -74,6 +74,7 @@ def fold_table(samples: pd.DataFrame, design: Design) -> pd.DataFrame:
                 "fold": number,
                 "trained": len(train),
                 "tested": len(test),
+                "shared_patients": len(set(patients[test]) & set(np.delete(patients, test))),
                 "absent_classes": ", ".join(sorted(absent)) if design.trains else "",
                 "held_out": _names(groups.iloc[test], 200),
             }

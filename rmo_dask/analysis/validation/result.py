@@ -21,7 +21,7 @@ class Validation:
 
     design: str  # a sentence
     warnings: tuple[str, ...]
-    predictions: pd.DataFrame  # fold, sample, its columns, status, then the prediction table's
+    predictions: pd.DataFrame  # fold, held_out, sample, its columns, status, its prediction
     summary: pd.DataFrame  # the figures, and how many samples of each status were set aside
     breakdown: pd.DataFrame  # by, group, the figures
     confusion: pd.DataFrame  # label, best, samples, calls; the cells that are not empty
@@ -29,7 +29,8 @@ class Validation:
     outsiders: pd.DataFrame  # status, label, samples, calls, call_rate, commonest_call
     comparison: pd.DataFrame  # other, samples, only_method_right, only_other_right, p_value
     own_figures: pd.DataFrame  # fold, figure, label, value, samples
-    folds: pd.DataFrame  # fold, trained, tested, absent_classes, held_out
+    folds: pd.DataFrame  # fold, trained, tested, shared_patients, absent_classes, held_out
+    notes: pd.DataFrame  # fold, note: classes left out and fallbacks taken
     failures: pd.DataFrame  # fold, cause
 
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -14,7 +14,6 @@ from rmo_dask.analysis.validation.result import (
     SCORED,
     UNLABELLED,
 )
-from rmo_dask.models.folds import groups_of
 from rmo_dask.models.metrics import calibration_bins, is_called, rate, score_predictions
 
 UNKNOWN = "(unknown)"
@@ -95,11 +94,13 @@ def comparison(predictions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _groupings(scored: pd.DataFrame, held_out: str) -> dict[str, pd.Series]:
-    columns = ["label", "cohort", "platform", "sample_type", held_out, "call"]
-    groupings = {name: groups_of(scored, name) for name in columns if name != "patient"}
+    columns = ("label", "cohort", "platform", "sample_type", "call", "fold")
+    groupings = {name: scored[name] for name in columns}
+    if held_out != "patient":
+        groupings[held_out] = scored["held_out"]
     purity = scored["purity"].astype(float)
     bands = np.select([purity < LOW_PURITY, purity >= LOW_PURITY], ["below 50%", "50% or more"], "")
-    return groupings | {"purity": pd.Series(bands, scored.index), "fold": scored["fold"]}
+    return groupings | {"purity": pd.Series(bands, scored.index)}
 
 
 def _scored(predictions: pd.DataFrame) -> pd.DataFrame:

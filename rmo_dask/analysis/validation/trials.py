@@ -42,6 +42,7 @@ class Trial:
 
     predictions: pd.DataFrame  # indexed by position in the cube
     own_figures: pd.DataFrame | None
+    notes: list[tuple[str, int, str]]  # method, fold, and what its model left out or fell back on
 
 
 def method_trials(
@@ -83,8 +84,10 @@ def model_trial(cube: xr.Dataset, design: Design, model: Model, name: str, fold:
     known = {"method": name, "fold": fold, "sample": table["sample"]}
     known |= {column: facts[column].to_numpy() for column in _COLUMNS} | {"status": status}
     rows = pd.concat([pd.DataFrame(known), table.drop(columns="sample")], axis=1).set_axis(test)
-    own = model.own_figures(rows[status == SCORED]) if SCORED in status else None
-    return Trial(rows, None if own is None else own.assign(method=name, fold=fold))
+    measure = getattr(model, "own_figures", None)
+    own = measure(rows[status == SCORED]) if measure and SCORED in status else None
+    notes = [(name, fold, note) for note in model.card.notes]
+    return Trial(rows, None if own is None else own.assign(method=name, fold=fold), notes)
 
 
 def _train(

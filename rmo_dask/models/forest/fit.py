@@ -10,7 +10,7 @@ import xarray as xr
 from pydantic import BaseModel, ConfigDict, Field
 
 from rmo_dask.cube.samples import sample_table
-from rmo_dask.cube.schema import METHYLATION, MIRNA, assay_of, values_of
+from rmo_dask.cube.schema import MIRNA, assay_of, values_of
 from rmo_dask.models.base import Card, Model
 from rmo_dask.models.forest.growing import grow_forest
 from rmo_dask.models.forest.model import ForestModel, filled, scaled
@@ -88,8 +88,7 @@ def _choose_features(
     if assay is MIRNA:
         usable = [seen.mean > LEAST_SEEN for seen in feature_moments(values > 0, rows)]
     else:
-        everything = np.ones(values.shape[1], bool)
-        usable = [searchable(cube) if assay is METHYLATION else everything] * len(rows)
+        usable = [searchable(cube)] * len(rows)
 
     # A probe that one platform lacks is filled with a constant there, from which the trees would
     # learn the platform.
