@@ -129,7 +129,7 @@ def _numbered(count: int) -> list[str]:
 
 
 def _assay_of_ids(ids: pd.Index) -> Assay:
-    """Features that are not array probes have no chromosome, and are all searched, as miRNAs are."""
+    """Features that are not probes have no chromosome, and are all searched, as miRNAs are."""
     return METHYLATION if ids.str.match(_PROBE_ID).mean() > 0.5 else MIRNA
 
 

@@ -1,0 +1,32 @@
+"""`rmo predict`."""
+
+from typing import Any
+
+import click
+
+from rmo_dask.cli import options
+from rmo_dask.models.methods import PUBLISHED
+
+
+@click.command("predict")
+@click.argument("inputs", nargs=-1, required=True, metavar="FILE|DIR|STORE...")
+@click.option(
+    "--model",
+    default=PUBLISHED,
+    metavar="MODEL",
+    help=f'A trained model. The default, "{PUBLISHED}", is the cascade of Liu et al.',
+)
+@click.option("--out", metavar="FILE.tsv", help="Write the whole table here, not to stdout.")
+@options.where
+@options.reading
+@options.overwrite
+@options.scheduler
+def command(**arguments: Any) -> None:
+    """Say where each tumour came from, or why there is no call.
+
+    A terminal shows a short table; a pipe or --out gets every column, as TSV. If some files cannot
+    be read, the others are answered and the exit code is 2.
+    """
+    from rmo_dask.steps.predict import predict
+
+    predict(**arguments)

@@ -1,0 +1,192 @@
+"""Training a cascade: Liu et al.'s preparation, then one search for all of its lists."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.schema import assay_of
+from rmo_dask.models.base import Card, Model
+from rmo_dask.models.cascade import plan as paper
+from rmo_dask.models.cascade.calling import LEAST_PAIRS, call_threshold
+from rmo_dask.models.cascade.model import ASSUMES_TUMOUR, CascadeModel
+from rmo_dask.models.cascade.plan import Plan, in_order
+from rmo_dask.models.training import LEAST_CLASS, class_members
+from rmo_dask.pairs.search import find_reversals, workable_threshold
+from rmo_dask.pairs.usable import searchable
+from rmo_dask.prep.liu import Prepared, prepare_liu
+from rmo_dask.runtime.errors import InputError, listing, unknown
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+log = logging.getLogger(__name__)
+
+_OFF = ("", "none", "off")
+_THRESHOLDS = ("threshold", "recheck_threshold", "tiebreak_threshold")  # of each step
+_Share = Annotated[float, Field(ge=0.5, lt=1)]
+
+
+class Settings(BaseModel):
+    """None leaves a step to the paper's labels, and "none" turns it off."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    gate: str | None = None
+    recheck: str | None = None
+    tiebreak: tuple[str, ...] | None = None
+    threshold: _Share = paper.PAPER_THRESHOLD
+    recheck_threshold: _Share = paper.PAPER_LATER_THRESHOLD
+    tiebreak_threshold: _Share = paper.PAPER_LATER_THRESHOLD
+
+    @field_validator("gate", "recheck", mode="before")
+    @classmethod
+    def _label(cls, label: Any) -> str | None:
+        return None if label is None else str(label)
+
+    @field_validator("tiebreak", mode="before")
+    @classmethod
+    def _two_labels(cls, labels: Any) -> tuple[str, ...] | None:
+        if labels is None:
+            return None
+        if isinstance(labels, str):
+            labels = [] if labels.lower() in _OFF else [text.strip() for text in labels.split(",")]
+        named = tuple(map(str, np.atleast_1d(labels)))
+        if named and not len(named) == len(set(named)) == 2:
+            raise ValueError("name two classes, as in colorectum,stomach")
+        return named
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One cascade to train."""
+
+    members: dict[str, np.ndarray]  # label: positions in the cube
+    plan: Plan
+    prepared: Prepared
+
+
+def fit_each(
+    cube: "xr.Dataset", selections: Sequence[np.ndarray], settings: Settings
+) -> list[Model]:
+    samples = sample_table(cube)
+    members = [
+        {label: rows[at] for label, at in class_members(samples.iloc[rows]).items()}
+        for rows in selections
+    ]
+    plans = [_plan(classes, settings) for classes in members]
+    examples = [np.concatenate(list(classes.values())) for classes in members]
+    prepared = prepare_liu(cube, examples, searchable(cube))
+    jobs = [_Job(*parts) for parts in zip(members, plans, prepared, strict=True)]
+    return [_model(cube, job, lists) for job, lists in zip(jobs, _search(jobs), strict=True)]
+
+
+def _plan(classes: Collection[str], settings: Settings) -> Plan:
+    if settings.gate is None and paper.PAPER_GATE not in classes:
+        raise InputError(
+            f'No class is labelled "{paper.PAPER_GATE}", the gate of the paper, so name the class '
+            f"that is compared with every other: --set gate=LABEL. The classes are "
+            f"{listing(classes, 40)}."
+        )
+    gate = _known(paper.PAPER_GATE if settings.gate is None else settings.gate, "gate", classes)
+    by_default = set(classes) - {gate} if paper.PAPER_GATE in classes else set()
+
+    recheck = settings.recheck
+    if recheck is None:
+        recheck = paper.PAPER_RECHECK if paper.PAPER_RECHECK in by_default else None
+    else:
+        off = recheck.lower() in _OFF and recheck not in classes
+        recheck = None if off else _known(recheck, "recheck", classes)
+
+    tied = settings.tiebreak
+    if tied is None:
+        tied = paper.PAPER_TIEBREAK if by_default.issuperset(paper.PAPER_TIEBREAK) else ()
+    tied = tuple(_known(label, "tiebreak", classes) for label in tied)
+
+    if gate in (recheck, *tied):
+        raise InputError(
+            f'"{gate}" is the gate, which is already compared with every other class. '
+            "Name other classes for recheck and tiebreak."
+        )
+    thresholds = (getattr(settings, name) for name in _THRESHOLDS)
+    return Plan(in_order(classes), gate, recheck, (tied[0], tied[1]) if tied else None, *thresholds)
+
+
+def _known(label: str, setting: str, classes: Collection[str]) -> str:
+    if label not in classes:
+        raise InputError(
+            f"Cannot use the cascade's {setting}, which needs a class of at least {LEAST_CLASS} "
+            f"tumours. {unknown('such class', label, classes)}"
+        )
+    return label
+
+
+def _search(jobs: Sequence[_Job]) -> list[list[np.ndarray]]:
+    """Each job's lists. Jobs on the same prepared values share one ranking of them."""
+    alike = defaultdict(list)
+    for number, job in enumerate(jobs):
+        alike[job.prepared.values.name, job.prepared.kept.tobytes()].append(number)
+    found = {}
+    for numbers in alike.values():
+        groups = {(n, label): rows for n in numbers for label, rows in jobs[n].members.items()}
+        comparisons = {
+            ((n, first), (n, second)): threshold
+            for n in numbers
+            for (first, second), threshold in jobs[n].plan.lists.items()
+        }
+        prepared = jobs[numbers[0]].prepared
+        tables = find_reversals(prepared.values, groups, comparisons, prepared.kept)
+        found.update({key: np.stack([t["higher"], t["lower"]]) for key, t in tables.items()})
+    return [
+        [found[(n, first), (n, second)] for first, second in job.plan.lists]
+        for n, job in enumerate(jobs)
+    ]
+
+
+def _model(cube: "xr.Dataset", job: _Job, lists: list[np.ndarray]) -> CascadeModel:
+    assay, plan, prepared = assay_of(cube), job.plan, job.prepared
+    sizes = pd.Series([pairs.shape[1] for pairs in lists], plan.names)
+    if empty := [key for key, size in zip(plan.lists, sizes, strict=True) if not size]:
+        raise InputError(" ".join(_no_pairs(job, empty)))
+    notes = [
+        f"Searched {prepared.kept.sum():,} {assay.features}, "
+        f"with {prepared.imputed:,} missing values imputed."
+    ]
+    if short := [f"{name} ({size})" for name, size in sizes.items() if size < LEAST_PAIRS]:
+        notes.append(f"Lists of under {LEAST_PAIRS} pairs: {listing(short)}.")
+        log.warning("%s A lower threshold gives longer lists.", notes[-1])
+    classes = {label: len(rows) for label, rows in job.members.items()}
+    card = Card(
+        "cascade",
+        assay.name,
+        classes,
+        plan.settings(),
+        call_threshold(plan),
+        [ASSUMES_TUMOUR],
+        notes,
+    )
+    return CascadeModel.on_used_features(card, cube.get_index(assay.dim), lists)
+
+
+def _no_pairs(job: _Job, empty: list[tuple[str, str]]) -> list[str]:
+    """For each step with empty lists, a sentence that gives a threshold that fills them all."""
+    sentences = []
+    for step, setting in zip(job.plan.steps, _THRESHOLDS, strict=True):
+        if not (keys := [key for key in step if key in empty]):
+            continue
+        values, usable = job.prepared.values, job.prepared.kept
+        workable = {key: workable_threshold(values, job.members, key, usable) for key in keys}
+        if hopeless := [key for key in keys if workable[key] is None]:
+            keys, advice = hopeless, "None was found at 0.5 either: merge or leave out a class."
+        else:
+            advice = f"There are some with --set {setting}={min(filter(None, workable.values()))}."
+        between = ", or ".join(f"between {first} and {second}" for first, second in keys)
+        threshold = getattr(job.plan, setting)
+        sentences.append(f"There is no reversal pair at {threshold:g} {between}. {advice}")
+    return sentences
