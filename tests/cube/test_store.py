@@ -192,7 +192,7 @@ def test_a_name_twice_in_one_ingest_is_kept_once_or_refused(store):
 
 def test_a_store_holds_one_assay(store):
     add_cube(small(), store)
-    with pytest.raises(InputError, match="holds miRNA values.*one assay"):
+    with pytest.raises(InputError, match=r"holds miRNA values.*one assay"):
         add_cube(simulate_mirna(per_class=1, seed=1), store)
 
 
@@ -255,7 +255,7 @@ def test_a_newer_format_is_refused(store):
         json.dumps({"format": "rmo-dask store", "format_version": 2})
     )
     for use in (open_store, compact_parts, lambda path: add_cube(small(1), path)):
-        with pytest.raises(InputError, match="format 2.*Upgrade"):
+        with pytest.raises(InputError, match=r"format 2.*Upgrade"):
             use(store)
 
 

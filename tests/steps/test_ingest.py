@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from rmo_dask import InputError, open_store, read
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.simulate import simulate_annotation, simulate_cube
+from rmo_dask.steps.ingest import ingest
+
+BETAS = simulate_cube(per_class=1, probes=200)["beta"].to_pandas().T.round(4)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    (tmp_path / "inbox").mkdir()
+    for name in BETAS:
+        BETAS[[name]].to_csv(tmp_path / "inbox" / f"{name}.tsv", sep="\t", na_rep="NA")
+    return tmp_path / "inbox"
+
+
+def test_real_arrays_are_stored_as_they_are_read_and_only_once(data, store):
+    added = ingest([data / "arrays"], store=store, samples=data / "arrays.tsv")
+    stored, expected = open_store(store), read(data / "arrays", samples=data / "arrays.tsv")
+    assert len(added.new) == 60
+    assert len(list(store.glob("parts/*"))) <= 4
+    for name in ("beta", "label", "sample_type", "chromosome"):
+        np.testing.assert_array_equal(
+            stored[name].sel(cpg=expected["cpg"]) if "cpg" in stored[name].dims else stored[name],
+            expected[name],
+        )
+    again = ingest([data / "arrays"], store=store, samples=data / "arrays.tsv")
+    assert (again.new, again.version) == ((), 1)
+
+
+def test_idats_keep_their_intensities_and_p_values(data, store):
+    ingest([data / "formats/idat_27k"], store=store)
+    cube = open_store(store).load()
+    assert cube["intensity"].median() > 1000
+    failed = (cube["detection_p"] >= 0.05).sum("cpg") / cube["detection_p"].count("cpg")
+    np.testing.assert_allclose(cube["qc_failed"], failed, atol=1e-4)
+
+
+def test_one_bad_file_stores_nothing_unless_it_is_skipped(rmo, inbox, store):
+    (inbox / "z.tsv").write_text("probe\tS9\ncg90000000\t0.5\ncg90000001\t0.4x\n")
+    assert "z.tsv" in rmo("ingest", inbox, "--store", store, code=2).stderr
+    assert not store.exists()
+    assert "Skipped 1 file: z.tsv" in rmo("ingest", inbox, "--store", store, "--skip-bad").stderr
+    np.testing.assert_allclose(open_store(store)["beta"], BETAS.T)
+
+
+def test_a_prefix_keeps_studies_apart_and_cohort_names_them(inbox, store, tmp_path):
+    ingest([inbox], store=store, cohort="first")
+    (1 - BETAS).to_csv(other := tmp_path / "other.csv")
+    with pytest.raises(InputError, match=r"other\.csv.*S0-0001.*--prefix"):
+        ingest([other], store=store)
+    ingest([other], store=store, prefix="b-", cohort="second")
+    cohorts = sample_table(open_store(store))["cohort"]
+    assert cohorts[["S0-0001", "b-S0-0001"]].tolist() == ["first", "second"]
+
+
+def test_one_technical_replicate_is_kept_across_files(store, tmp_path):
+    names = [f"TCGA-AA-A004-01A-01D-{plate}-05" for plate in ("A00B", "A10C")]
+    for number, name in enumerate(names):
+        columns = BETAS.iloc[:, [number, number + 2]]
+        columns.set_axis([name, f"other{number}"], axis=1).to_csv(tmp_path / f"{number}.csv")
+    for _ in range(2):
+        ingest([tmp_path / "0.csv", tmp_path / "1.csv"], store=store, prefix="x")
+    cube = open_store(store)
+    assert cube["sample"].to_numpy().tolist() == ["xother0", f"x{names[1]}", "xother1"]
+    np.testing.assert_allclose(cube["beta"], BETAS.T.iloc[[2, 1, 3]])
+    assert cube.attrs["store_version"] == 1
+
+
+def test_an_annotation_can_be_supplied_later(inbox, store, tmp_path):
+    ingest([inbox], store=store)
+    assert "chromosome" not in open_store(store).coords
+    annotation = simulate_annotation(200)
+    annotation.rename_axis("probe").to_csv(tmp_path / "annotation.csv")
+    ingest([inbox], store=store, annotation=tmp_path / "annotation.csv")
+    assert open_store(store)["chromosome"].to_numpy().tolist() == annotation["chromosome"].tolist()
+
+
+def test_a_store_inside_the_ingested_folder_is_not_read_as_data(inbox):
+    assert [ingest([inbox], store=inbox / "store").total for _ in range(2)] == [4, 4]
+
+
+def test_a_failed_sample_is_stored_marked_and_named(store, tmp_path, caplog):
+    BETAS.assign(flat=0.5).to_csv(tmp_path / "betas.csv")
+    ingest([tmp_path / "betas.csv"], store=store)
+    failures = pd.Series(open_store(store)["qc_failure"])
+    assert (failures != "").tolist() == [False] * 4 + [True]
+    assert "flat (nearly all of its betas are the same)" in caplog.text
