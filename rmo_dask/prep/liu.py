@@ -13,6 +13,7 @@ from rmo_dask.cube.schema import AUTOSOMES, assay_of, values_of
 from rmo_dask.prep.blocks import count_gaps
 from rmo_dask.prep.impute import NEIGHBOURS, Imputer, fill_gaps
 from rmo_dask.prep.neighbours import find_neighbours
+from rmo_dask.prep.quality import OBSERVED
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.execution import compute
 
@@ -49,7 +50,7 @@ def prepare_liu(
         for plan, mask in zip(plans, kept, strict=True)
     ]
     needed = {cohort: gaps[cohort] for cohorts in gapped for cohort in cohorts}
-    tables = _neighbours(values, needed, usable, np.any(kept, axis=0))
+    tables = _neighbours(values, needed, usable, np.any(kept, axis=0)) if needed else {}
     prepared = []
     for cohorts, mask in zip(gapped, kept, strict=True):
         owners, imputers = np.full(len(values), -1), {}
@@ -82,13 +83,15 @@ def _gaps(
 ) -> dict[_Cohort, np.ndarray]:
     """Each probe's gaps in each cohort, but for those that quality control found complete."""
     complete = np.zeros(len(samples), bool)
-    if "qc_observed" in samples:
-        complete = (samples["qc_observed"] == values.shape[1]).to_numpy()
+    if OBSERVED in samples:
+        complete = (samples[OBSERVED] == values.shape[1]).to_numpy()
     lazy = {
         cohort: count_gaps(values[unsure])
         for cohort in dict.fromkeys(cohorts)
         if len(unsure := np.array(cohort)[~complete[list(cohort)]])
     }
+    if not lazy:
+        return {}
     return dict(zip(lazy, compute(*lazy.values(), what="Counting missing values"), strict=True))
 
 
