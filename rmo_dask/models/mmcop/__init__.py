@@ -1,0 +1,1 @@
+"""MMCOP (Tang, Wan and Zou): tissue-specific features, and one forest for each tissue."""

@@ -1,0 +1,163 @@
+"""Fitting MMCOP. All that follows the preparation is fitted again in each inner fold, so that
+the samples that calibrate a call took no part in choosing its features."""
+
+import logging
+from collections.abc import Sequence
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask import delayed
+from dask.delayed import Delayed
+
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.schema import METHYLATION, assay_of
+from rmo_dask.models.base import Card, Model
+from rmo_dask.models.forest.growing import grow_trees
+from rmo_dask.models.forest.trees import Trees
+from rmo_dask.models.mmcop.calling import Profiles, fit_limit, fit_sharpness
+from rmo_dask.models.mmcop.design import Design, design_for
+from rmo_dask.models.mmcop.model import MmcopModel, votes_of
+from rmo_dask.models.mmcop.panel import Panel, forest_inputs, input_count
+from rmo_dask.models.mmcop.reduction import reduce_tissue
+from rmo_dask.models.mmcop.screening import Screen, screen
+from rmo_dask.models.mmcop.settings import Settings
+from rmo_dask.pairs.usable import searchable
+from rmo_dask.prep.blocks import take_features
+from rmo_dask.prep.tang_fit import TangFit, fit_tang
+from rmo_dask.runtime.errors import listing
+from rmo_dask.runtime.execution import compute
+
+log = logging.getLogger(__name__)
+
+_BLOCK_VALUES = 8_000_000
+_ASSUMPTIONS = [
+    "MMCOP names a tissue by features that its tumours share with its normal cells, so a call "
+    "does not show that the sample is a tumour.",
+    "A sample is imputed and normalised from the training samples alone, never from its batch.",
+]
+
+
+def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Settings) -> list[Model]:
+    samples = sample_table(cube)
+    designs = [
+        design_for(samples, np.asarray(selection), settings.inner_folds, settings.seed)
+        for selection in selections
+    ]
+    # X and Y probes would pass all three tests for prostate or ovary by marking sex.
+    usable = searchable(cube) if assay_of(cube) == METHYLATION else None
+    models = [_fit(cube, design, usable, settings) for design in designs]
+    for note in dict.fromkeys(note for model in models for note in model.card.notes):
+        log.warning(note)
+    return models
+
+
+def _fit(cube: xr.Dataset, design: Design, usable: np.ndarray | None, settings: Settings) -> Model:
+    tang = fit_tang(cube, design.rows, usable)
+    strips = tang.ranks.rechunk((-1, max(_BLOCK_VALUES // len(design.rows), 1)))
+    screens = [screen(tang.normalised(strips), design, rows, settings) for rows in design.trainings]
+    panels = _panels(tang, design, screens, settings)
+    prepared = tang.normalised(tang.ranks)
+    inputs = compute(*(_inputs(prepared, own) for own in panels), what="Reading chosen features")
+    lazy = [
+        _forests(table, design, rows, settings)
+        for table, rows in zip(inputs, design.trainings, strict=True)
+    ]
+    forests = compute(*lazy, what="Growing trees")
+    sharpness, limit = _calibrate(design, inputs[1:], forests[1:])
+    assay = assay_of(cube)
+    card = Card(
+        method="mmcop" if settings.reduction == "none" else f"mmcop-{settings.reduction}",
+        assay=assay.name,
+        classes={
+            label: int(np.sum((design.tissue == tissue) & ~design.normal))
+            for tissue, label in enumerate(design.labels)
+        },
+        settings=settings.model_dump(),
+        threshold=settings.threshold,
+        assumptions=list(_ASSUMPTIONS),
+        notes=_notes(cube, design, tang, screens[0]),
+    )
+    return MmcopModel(
+        card,
+        cube.get_index(assay.dim)[tang.kept],
+        np.array(design.labels),
+        tang.preparation,
+        panels[0],
+        forests[0],
+        Profiles.fit(inputs[0], design.tissue, len(design.labels)),
+        sharpness,
+        limit,
+    )
+
+
+def _panels(
+    tang: TangFit, design: Design, screens: list[list[Screen]], settings: Settings
+) -> list[list[Panel]]:
+    """For each of the design's trainings, each tissue's panel."""
+    if settings.reduction == "none":
+        return [[Panel(own.positions) for own in training] for training in screens]
+    lazy = []
+    for tissue, own in enumerate(zip(*screens, strict=True)):
+        draw = design.balanced(tissue, design.trainings[0], settings.seed)
+        candidates = [screened.positions for screened in own]
+        columns = np.unique(np.concatenate(candidates))
+        values = tang.normalised(take_features(tang.ranks, columns)[draw])
+        folds = [
+            (np.flatnonzero(np.isin(draw, train)), np.flatnonzero(np.isin(draw, test)))
+            for train, test in design.folds
+        ]
+        positive = design.tissue[draw] == tissue
+        lazy.append(delayed(reduce_tissue)(values, positive, columns, candidates, folds, settings))
+    by_tissue = compute(*lazy, what=f"Choosing features by {settings.reduction.upper()}")
+    return [list(training) for training in zip(*by_tissue, strict=True)]
+
+
+def _inputs(prepared: da.Array, panels: list[Panel]) -> da.Array:
+    return prepared.map_blocks(
+        forest_inputs,
+        delayed(panels, traverse=False),
+        chunks=(prepared.chunks[0], (input_count(panels),)),
+        meta=np.empty((0, 0), np.float32),
+    )
+
+
+def _forests(
+    inputs: np.ndarray, design: Design, rows: np.ndarray, settings: Settings
+) -> list[Delayed]:
+    draws = [design.balanced(tissue, rows, settings.seed) for tissue in range(len(design.labels))]
+    return [
+        delayed(grow_trees)(
+            inputs[draw], design.tissue[draw] == tissue, trees=settings.trees, seed=settings.seed
+        )
+        for tissue, draw in enumerate(draws)
+    ]
+
+
+def _calibrate(
+    design: Design, inputs: Sequence[np.ndarray], forests: Sequence[list[Trees]]
+) -> tuple[float, float]:
+    """The sharpness and the distance limit, from the tumours that each inner fold held out."""
+    votes, truth, distances = [], [], []
+    for (train, test), table, own in zip(design.folds, inputs, forests, strict=True):
+        tumours = test[~design.normal[test]]
+        profiles = Profiles.fit(table[train], design.tissue[train], len(design.labels))
+        votes.append(votes_of(own, table[tumours]))
+        truth.append(design.tissue[tumours])
+        distances.append(profiles.distance(table[tumours], truth[-1]))
+    sharpness = fit_sharpness(np.concatenate(votes), np.concatenate(truth))
+    return sharpness, fit_limit(np.concatenate(distances))
+
+
+def _notes(cube: xr.Dataset, design: Design, tang: TangFit, screens: list[Screen]) -> list[str]:
+    notes = [
+        f"{label}: {own.note}."
+        for label, own in zip(design.labels, screens, strict=True)
+        if own.note
+    ]
+    if assay_of(cube) == METHYLATION and not len(tang.preparation.correction.type_two):
+        notes.append("BMIQ was left out, as there are too few probes of type I or of type II.")
+    if len(tang.uncorrected):
+        names = listing(cube.get_index("sample")[tang.uncorrected])
+        notes.append(f"BMIQ found no three states in {names}, and left them uncorrected.")
+    return notes

@@ -1,0 +1,166 @@
+"""A fitted MMCOP: prepare a sample from the training fit, let each forest vote, and call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.schema import ASSAYS
+from rmo_dask.models.base import Card, Evidence, Model
+from rmo_dask.models.forest.trees import Trees
+from rmo_dask.models.mmcop.calling import Profiles, probabilities
+from rmo_dask.models.mmcop.panel import Panel, forest_inputs, input_count, union
+from rmo_dask.prep.tang import TangPreparation
+
+SPECIFICITY = 'mean one-against-rest specificity (the paper\'s "testing accuracy")'
+SENSITIVITY = "mean one-against-rest sensitivity"
+
+
+def votes_of(forests: list[Trees], inputs: np.ndarray) -> np.ndarray:
+    """Samples × tissues: the share of each tissue's trees that claim the sample."""
+    return np.column_stack([forest.probabilities(inputs)[:, 1] for forest in forests])
+
+
+@dataclass(eq=False)
+class MmcopModel(Model):
+    card: Card
+    features: pd.Index  # all that the preparation kept: ranks and BMIQ need the whole sample
+    labels: np.ndarray
+    preparation: TangPreparation
+    panels: list[Panel]
+    forests: list[Trees]
+    profiles: Profiles
+    sharpness: float
+    limit: float  # of the distance from the best tissue's profile
+
+    def score(self, values: np.ndarray, depth: np.ndarray | None = None) -> pd.DataFrame:
+        observed = np.isfinite(values)
+        coverage = np.minimum(observed.mean(axis=1), observed[:, self._used].mean(axis=1))
+        seen = coverage > 0
+        prepared, corrected = self.preparation.transform(values[seen], self._used)
+        inputs = forest_inputs(prepared, self._narrow_panels)
+
+        votes = np.full((len(values), len(self.labels)), np.nan)
+        votes[seen] = votes_of(self.forests, inputs)
+        shares, best = probabilities(votes, self.sharpness), votes.argmax(axis=1)
+        distance, fitted = np.zeros(len(values)), np.ones(len(values), bool)
+        distance[seen], fitted[seen] = self.profiles.distance(inputs, best[seen]), corrected
+        facts = zip(coverage, fitted, votes, shares, distance, strict=True)
+        return pd.DataFrame(
+            {
+                "best": np.where(seen, self.labels[best], "").astype(object),
+                "score": shares.max(axis=1),
+                "coverage": coverage,
+                "reason": np.array([self._reason(*sample) for sample in facts], object),
+                **{f"p_{label}": p for label, p in zip(self.labels, shares.T, strict=True)},
+                **{f"vote_{label}": v for label, v in zip(self.labels, votes.T, strict=True)},
+            }
+        )
+
+    def evidence(self, values: np.ndarray, depth: np.ndarray | None = None) -> Evidence:
+        row, labels = self.score(values[None]).iloc[0], self.labels.tolist()
+        scores = pd.Series({label: row[f"p_{label}"] for label in labels}, dtype=float)
+        if not row["best"]:
+            return Evidence(scores)
+        table = pd.DataFrame(
+            {
+                "tissue": labels,
+                "share of trees": [row[f"vote_{label}"] for label in labels],
+                "features measured": [np.isfinite(values[p.positions]).sum() for p in self.panels],
+                "features chosen": [len(panel.positions) for panel in self.panels],
+            }
+        )
+        table = table.sort_values("share of trees", ascending=False, ignore_index=True)
+        return Evidence(scores, "Each tissue's forest against the rest", table)
+
+    def selected(self) -> Mapping[str, pd.Index]:
+        """Each tissue's features, best first. Under PCA, those that its components are made of."""
+        panels = zip(self.labels.tolist(), self.panels, strict=True)
+        return {label: self.features[panel.positions] for label, panel in panels}
+
+    def own_figures(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """The paper's "testing accuracy", which is on other tissues only, and its other half."""
+        rows = []
+        for figure, positive in ((SPECIFICITY, False), (SENSITIVITY, True)):
+            rates = []
+            for label in self.labels.tolist():
+                votes = predictions[f"vote_{label}"][(predictions["label"] == label) == positive]
+                if len(votes := votes.dropna()):
+                    rates.append(((votes > 0.5) == positive).mean())
+                    rows.append((figure, label, rates[-1], len(votes)))
+            if rates:
+                rows.append((figure, "", np.mean(rates), len(predictions)))
+        return pd.DataFrame(rows, columns=["figure", "label", "value", "samples"])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {
+            "features": self.features.to_numpy(str),
+            "labels": self.labels,
+            "calling": np.array([self.sharpness, self.limit]),
+            **vars(self.profiles),
+            **self.preparation.arrays(),
+        }
+        for number, (panel, forest) in enumerate(zip(self.panels, self.forests, strict=True)):
+            arrays |= {f"positions{number}": panel.positions, **forest.arrays(f"tree{number}_")}
+            if panel.axes is not None:
+                arrays[f"axes{number}"] = panel.axes
+        return arrays
+
+    @classmethod
+    def restore(cls, card: Card, arrays: Mapping[str, np.ndarray]) -> Self:
+        features, labels = pd.Index(arrays["features"].astype(object)), arrays["labels"]
+        numbers = range(len(labels))
+        panels = [Panel(arrays[f"positions{n}"], arrays.get(f"axes{n}")) for n in numbers]
+        profiles, width = Profiles(arrays["centres"], arrays["spreads"]), input_count(panels)
+        preparation = TangPreparation.restore(arrays)
+        if not (
+            sorted(labels.tolist()) == sorted(card.classes)
+            and len(preparation.reference) == len(features) > union(panels).max()
+            and profiles.centres.shape == profiles.spreads.shape == (len(labels), width)
+            and np.isfinite(arrays["calling"]).all()
+            and isinstance(card.settings.get("min_coverage"), int | float)
+        ):
+            raise ValueError("the arrays disagree")
+        forests = [
+            Trees.restore(arrays, features=width, classes=2, prefix=f"tree{n}_") for n in numbers
+        ]
+        sharpness, limit = arrays["calling"].tolist()
+        return cls(card, features, labels, preparation, panels, forests, profiles, sharpness, limit)
+
+    @cached_property
+    def _used(self) -> np.ndarray:
+        return union(self.panels)
+
+    @cached_property
+    def _narrow_panels(self) -> list[Panel]:
+        """The panels, as positions in `_used`."""
+        return [Panel(np.searchsorted(self._used, p.positions), p.axes) for p in self.panels]
+
+    def _reason(
+        self, coverage: float, fitted: bool, votes: np.ndarray, shares: np.ndarray, distance: float
+    ) -> str:
+        least = self.card.settings["min_coverage"]
+        if coverage < least:
+            return (
+                f"too few {ASSAYS[self.card.assay].features}: {coverage:.1%} of the model's "
+                f"were measured, and a call needs {least:.0%}"
+            )
+        if not fitted:
+            return "BMIQ cannot correct it: its betas do not fall into three states"
+        best, second = np.argsort(-votes, kind="stable")[:2]
+        if votes[best] <= 0.5:
+            return "unlike every trained class: no tissue's forest claims it"
+        if shares[best] < self.card.threshold:
+            return (
+                f"low confidence: {self.labels[best]} {shares[best]:.1%} and {self.labels[second]} "
+                f"{shares[second]:.1%}; a call needs {self.card.threshold:.1%}"
+            )
+        if distance > self.limit:
+            return (
+                f"unlike every trained class: it is {distance:.2f} standard deviations from "
+                f"{self.labels[best]}, and a call allows {self.limit:.2f}"
+            )
+        return ""
