@@ -38,7 +38,7 @@ def score_predictions(
     }
     rates = (
         rate(right, person),
-        rate(right, person, truth),
+        balanced_rate(right, person, truth),
         rate(called, person),
         rate(right[called], person[called]),
     )
@@ -55,10 +55,8 @@ def is_called(predictions: pd.DataFrame) -> np.ndarray:
     return (predictions["reason"] == "").to_numpy()
 
 
-def rate(
-    hits: np.ndarray, patients: Column, classes: Column | None = None
-) -> tuple[float, float, float]:
-    """The share of `hits`, or its mean over `classes`, and the ends of its 95% interval.
+def rate(hits: np.ndarray, patients: Column) -> tuple[float, float, float]:
+    """The share of `hits`, and the ends of its 95% interval.
 
     The interval is Wilson's, at the number of independent samples that would give the variance
     seen between patients. That number never exceeds what the patients are worth if each one's
@@ -66,19 +64,30 @@ def rate(
     """
     if not len(hits):
         return np.nan, np.nan, np.nan
-    kind = np.zeros(len(hits), int) if classes is None else pd.factorize(np.asarray(classes))[0]
-    person = pd.factorize(np.asarray(patients))[0]
-    sizes = np.bincount(kind)
-    means = np.bincount(kind, hits) / sizes
-    value, weights = means.mean(), 1 / (len(sizes) * sizes[kind])
-    variance = (np.bincount(person, weights * (hits - means[kind])) ** 2).sum()
-    worth = 1 / (np.bincount(person, weights) ** 2).sum()
+    person, value = pd.factorize(np.asarray(patients))[0], hits.mean()
+    variance = (np.bincount(person, hits - value) ** 2).sum() / len(hits) ** 2
+    worth = len(hits) ** 2 / (np.bincount(person) ** 2).sum()
     if variance > 0:
         worth = min(worth, value * (1 - value) / variance)
-    centre = (value + _Z**2 / (2 * worth)) / (1 + _Z**2 / worth)
+    centre = (value * worth + _Z**2 / 2) / (worth + _Z**2)
     half = _Z * np.sqrt(value * (1 - value) * worth + _Z**2 / 4) / (worth + _Z**2)
     low, high = np.clip(centre - half, 0, value), np.clip(centre + half, value, 1)
     return float(value), float(low), float(high)
+
+
+def balanced_rate(
+    hits: np.ndarray, patients: np.ndarray, classes: np.ndarray
+) -> tuple[float, float, float]:
+    """The mean of each class's `rate`. On each side, their margins add in quadrature."""
+    if not len(hits):
+        return np.nan, np.nan, np.nan
+    kind, kinds = pd.factorize(classes)
+    values, lows, highs = np.transpose(
+        [rate(hits[kind == one], patients[kind == one]) for one in range(len(kinds))]
+    )
+    value = values.mean()
+    below, above = (np.linalg.norm(ends - values) / len(kinds) for ends in (lows, highs))
+    return float(value), float(value - below), float(value + above)
 
 
 def calibration_bins(scores: np.ndarray, right: np.ndarray) -> pd.DataFrame:

@@ -1,0 +1,213 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binomtest
+
+from rmo_dask.analysis.validation import tables
+from rmo_dask.analysis.validation.api import validate
+from rmo_dask.analysis.validation.settings import settings_by_method
+from rmo_dask.cube.simulate import simulate_cube, simulate_mirna
+from rmo_dask.models.forest.model import ForestModel
+from rmo_dask.models.training import train
+from rmo_dask.runtime.errors import InputError
+
+TREES = {"trees": 15}
+
+
+def forest(cube, **options):
+    return validate(cube, ["forest"], **{"settings": TREES, **options})
+
+
+def with_columns(cube, **columns):
+    return cube.assign_coords({k: ("sample", np.array(v, object)) for k, v in columns.items()})
+
+
+@pytest.fixture(scope="module")
+def cube():
+    return simulate_mirna(per_class=18, normals=3, purity=(0.1, 1), metastases=0.3)
+
+
+@pytest.fixture(scope="module")
+def result(cube):
+    return forest(cube)
+
+
+def test_each_prediction_comes_from_a_model_of_the_other_cohorts(cube, result):
+    assert result.predictions["sample"].tolist() == cube["sample"].values.tolist()
+    held = (cube["cohort"] == "study2").values
+    model = train(cube.isel(sample=~held), "forest", TREES)
+    expected = model.predict(cube.isel(sample=held).drop_vars("sample_type"))
+    found = result.predictions[held].reset_index(drop=True)
+    pd.testing.assert_frame_equal(found[expected.columns], expected)
+    assert result.warnings == ()
+
+
+def test_every_table_follows_from_the_predictions(result):
+    scored = result.predictions.query("sample_type != 'normal'")
+    right = scored["best"] == scored["label"]
+    assert 0 < (~right).sum() == result.summary["errors"][0]
+    breakdown = result.breakdown.set_index(["by", "group"]).sort_index()["accuracy"]
+    for by in ("label", "cohort", "platform", "sample_type", "call"):
+        assert breakdown[by].to_dict() == pytest.approx(right.groupby(scored[by]).mean().to_dict())
+    assert breakdown["purity", "below 50%"] == pytest.approx(right[scored["purity"] < 0.5].mean())
+    confusion = result.confusion.set_index(["label", "best"])["samples"]
+    assert confusion.to_dict() == scored.value_counts(["label", "best"]).to_dict()
+    assert result.calibration["samples"].sum() == len(scored)
+
+
+def test_normals_are_judged_without_their_mark(cube):
+    outsiders = forest(cube, settings=TREES | {"threshold": 0}).outsiders
+    assert outsiders["status"].unique().tolist() == ["normal"]
+    assert outsiders["calls"].tolist() == outsiders["samples"].tolist() == [3] * 4
+
+
+def test_a_class_absent_from_training_is_reported_and_is_no_error(cube):
+    cohort = np.where(cube["label"] == "lung", "study1", cube["cohort"])
+    result = forest(with_columns(cube, cohort=cohort))
+    assert result.summary[["samples", "not_in_training"]].values.tolist() == [[54, 18]]
+    assert "lung" not in set(result.confusion["label"])
+    assert result.folds.set_index("held_out")["absent_classes"]["study1"] == "lung"
+    assert result.outsiders.query("status == 'not_in_training'")["samples"].tolist() == [18]
+    assert "one cohort only, so never both learnt and tested: lung" in result.warnings[0]
+
+
+def test_copies_of_a_patient_in_other_cohorts_do_not_help():
+    one = simulate_mirna(per_class=30, cohorts=1)
+    one = with_columns(one, label=np.random.default_rng(0).permutation(one["label"].values))
+    rows = np.arange(240)
+    twice = with_columns(
+        one.isel(sample=rows % 120), sample=rows.astype(str), cohort=(rows % 7).astype(str)
+    )
+    result = forest(twice)
+    assert result.summary["accuracy"][0] < 0.4
+    assert result.summary["patients"][0] == 120
+    assert result.folds["shared_patients"].min() > 0
+    assert forest(twice.drop_vars("patient")).summary["accuracy"][0] > 0.7
+
+
+def test_unlabelled_and_failed_samples_are_predicted_but_not_scored(cube):
+    rows = np.arange(cube.sizes["sample"])
+    marked = with_columns(
+        cube,
+        label=np.where(rows < 2, "", cube["label"]),
+        qc_failure=np.where(rows == 2, "too many gaps", ""),
+    )
+    result = forest(marked)
+    assert result.predictions["status"][:4].tolist() == [*["unlabelled"] * 2, "failed_qc", "scored"]
+    assert result.summary["samples"][0] == 69
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        {"train_on": ["study1", "study2"]},
+        {"test_on": "study3"},
+        {"train_on": ["study1, study2"], "test_on": ["study3"]},
+    ],
+)
+def test_named_cohorts_train_once(cube, result, sides):
+    expected = result.predictions.query("cohort == 'study3'")
+    found = forest(cube, **sides).predictions
+    assert (
+        found[["sample", "score"]].values.tolist() == expected[["sample", "score"]].values.tolist()
+    )
+
+
+@pytest.mark.parametrize("column", ["scanner", "method", "fold"])
+def test_any_column_can_be_held_out(cube, column):
+    result = forest(cube.assign_coords({column: ("sample", np.arange(84) % 2 + 7)}), by=column)
+    assert sorted(result.folds["held_out"]) == ["7", "8"]
+    assert result.breakdown.query("by == @column")["group"].tolist() == ["7", "8"]
+
+
+def test_confounding_is_a_warning_by_patient_and_a_refusal_when_nothing_can_train(cube):
+    two = cube.isel(sample=slice(42))
+    two = with_columns(two, cohort=two["label"].values)
+    assert "may measure differences of cohort" in forest(two, by="patient").warnings[0]
+    with pytest.raises(InputError, match=r"No fold could be trained.*--by patient"):
+        forest(two)
+
+
+def test_a_fold_that_fails_is_named_and_the_rest_are_kept(cube):
+    silent = cube.copy(deep=True)
+    silent["rpm"].values[cube["cohort"] == "study1", :150] = 0
+    silent["rpm"].values[cube["cohort"] == "study2", 150:] = 0
+    result = forest(silent)
+    fold = result.folds.set_index("held_out")["fold"]["study3"]
+    assert result.failures[["method", "fold"]].values.tolist() == [["forest", fold]]
+    assert "No usable miRNAs" in result.failures["cause"][0]
+    assert f"forest failed in fold {fold}" in str(result)
+    assert set(result.predictions["cohort"]) == {"study1", "study2"}
+
+
+def test_a_finished_model_is_scored_beside_a_method(cube):
+    model = train(simulate_mirna(classes=["lung", "breast"], seed=1), "forest", TREES)
+    result = forest(cube, models={"old": model})
+    assert result.summary[["method", "samples"]].values.tolist() == [["forest", 72], ["old", 36]]
+    assert result.comparison["samples"].tolist() == [36]
+    assert "not all scored on the same samples" in result.warnings[-1]
+
+
+def test_a_model_scored_on_its_training_set_or_on_other_labels_draws_a_warning(cube):
+    models = {"m": train(cube, "forest", TREES)}
+    assert "probably on these samples" in validate(cube, models=models).warnings[0]
+    renamed = validate(with_columns(cube, label=cube["label"].values + "!"), models=models)
+    assert "No label here is a class of m" in renamed.warnings[0]
+    assert renamed.summary["samples"].tolist() == [0]
+    assert "of 72 tumours of classes not in training" in str(renamed)
+
+
+def test_methods_share_their_folds():
+    cube = simulate_cube(classes=["lung", "breast"], per_class=24, probes=300, cohorts=6)
+    result = validate(cube, ["forest", "cascade"], settings=TREES | {"gate": "lung"}, folds=2)
+    folds = result.predictions.pivot(index="sample", columns="method", values="fold")
+    assert folds["forest"].tolist() == folds["cascade"].tolist()
+    assert result.summary["method"].tolist() == ["forest", "cascade"]
+
+
+def test_a_method_adds_figures_of_its_own(cube, monkeypatch):
+    def own_figures(self, predictions):
+        rows = [["lung share", "", (predictions["label"] == "lung").mean(), len(predictions)]]
+        return pd.DataFrame(rows, columns=["figure", "label", "value", "samples"])
+
+    monkeypatch.setattr(ForestModel, "own_figures", own_figures, raising=False)
+    result = forest(cube)
+    assert result.own_figures[["fold", "samples"]].values.tolist() == [[1, 24], [2, 24], [3, 24]]
+    assert "forest, lung share: 0.25" in str(result)
+
+
+def test_the_comparison_is_mcnemars_test_on_patients():
+    samples = np.arange(40)
+    shared = {"sample": samples, "patient": samples // 2, "label": "a", "status": "scored"}
+    predictions = pd.concat(
+        pd.DataFrame({**shared, "method": method, "best": np.where(right, "a", "b")})
+        for method, right in (("one", samples >= 4), ("two", samples < 22))
+    )
+    (row,) = tables.comparison(predictions).itertuples()
+    assert (row.only_method_right, row.only_other_right) == (18, 4)
+    assert row.p_value == pytest.approx(binomtest(2, 11).pvalue)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"trees": "7"}, {"forest.trees": "7", "trees": "9"}, {"forest": {"trees": 7}}],
+)
+def test_a_setting_reaches_the_methods_that_have_it(settings):
+    assert settings_by_method(["cascade", "forest"], settings)["forest"].trees == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"settings": {"tres": 3}}, 'did you mean "trees"'),
+        ({"settings": {"forest.trees": "many"}}, "trees=many"),
+        ({"settings": {"cascade.threshold": 0.9}}, "is for cascade"),
+        ({"by": "platfrom"}, 'did you mean "platform"'),
+        ({"test_on": ["study4"]}, 'no cohort "study4"'),
+        ({"train_on": ["study1"], "test_on": ["study1"]}, "both training and testing"),
+        ({"train_on": ["study1,study2,study3"]}, "none to test"),
+    ],
+)
+def test_mistakes_are_named(cube, options, message):
+    with pytest.raises(InputError, match=message):
+        forest(cube, **options)
