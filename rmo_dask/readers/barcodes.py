@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import pandas as pd
+import numpy as np
 
 from rmo_dask.cube.batch import Batch
 from rmo_dask.cube.schema import METASTASIS, NORMAL, TUMOUR
@@ -61,14 +61,13 @@ def barcode_in(text: str) -> Barcode | None:
     return Barcode(f"TCGA-{site}-{patient}", *rest)
 
 
-def barcode_columns(names: pd.Index) -> pd.DataFrame:
+def barcode_columns(names: Iterable[str]) -> dict[str, np.ndarray]:
     """`patient` and `sample_type` as the names tell them, "" where they do not."""
-    barcodes = [barcode_in(str(name)) for name in names]
-    return pd.DataFrame(
-        [(code.patient, code.sample_type) if code else ("", "") for code in barcodes],
-        index=names,
-        columns=["patient", "sample_type"],
-    )
+    codes = [barcode_in(name) for name in names]
+    return {
+        "patient": np.array([code.patient if code else "" for code in codes], object),
+        "sample_type": np.array([code.sample_type if code else "" for code in codes], object),
+    }
 
 
 def superseded(names: Iterable[str]) -> list[str]:

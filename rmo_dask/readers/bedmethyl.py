@@ -24,8 +24,8 @@ _BLOCK = 8 << 20
 _HEAD = 1 << 14
 # Chromosome, start, end, modification, score, strand, thickStart and thickEnd.
 _FIRST_ROW = re.compile(
-    rb'^[ "]*[^\s,;"]+"?([\t,; ])[ "]*\d+"?\1[ "]*\d+"?\1[^\t\r\n]+?\1[ "]*[\d.,]+"?\1[ "]*[-+.]"?\1'
-    rb'[ "]*\d+"?\1[ "]*\d+"?\1[^\r\n]*',
+    rb'^[ "]*[^\s,;"]+"?([\t,; ])[ "]*\d+"?\1[ "]*\d+"?\1[^\t\r\n]+?\1[ "]*[\d.,]+"?\1'
+    rb'[ "]*[-+.]"?\1[ "]*\d+"?\1[ "]*\d+"?\1[^\r\n]*',
     re.MULTILINE,
 )
 _CHROMOSOME, _START, _CODE, _STRAND, _READS, _PERCENT, _MODIFIED = "0 1 3 5 9 10 11".split()  # noqa: SIM905
@@ -34,7 +34,8 @@ _HYDROXY = {"h", "5hmc", "hmc", "76792"}
 _OTHER = {"a", "6ma", "f", "5fc", "5cac", "4mc", "21839", "28871", "17596", "17802", "g", "e", "b"}
 # A site with pileup rows this close on both sides was sequenced, so should have a row itself.
 _FLANK = 150
-_FLANKED_TO_JUDGE = 8
+_FLANKED_TO_JUDGE = 20
+_FEWEST_HITS = 0.3
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,7 @@ def _check_genome(
     """On another build, array CpGs fall between the pileup's, but for a few that would mislead."""
     flanked = np.unique(flanked)
     hits = int(np.isin(flanked, rows["site"]).sum())
-    if len(flanked) >= _FLANKED_TO_JUDGE and hits < len(flanked) / 2:
+    if len(flanked) >= _FLANKED_TO_JUDGE and hits < _FEWEST_HITS * len(flanked):
         raise InputError(
             f"{source.name} does not fit {options.annotation or options.genome}: of "
             f"{len(flanked):,} array CpGs in the regions that it covers, it has {hits:,}. Check "

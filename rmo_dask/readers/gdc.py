@@ -46,8 +46,8 @@ def sample_sheet(grid: Grid) -> Grid:
         filter(None, map(grid.header, ("sampletype", "tissuetype", "tumordescriptor")))
     )
     if described:
-        words = cells[described].agg(" ".join, axis=1)
-        cells["sample_type"] = words.map(sample_type_of)
+        words = cells[described[0]].str.cat(cells[described[1:]], sep=" ")
+        cells["sample_type"] = grid.parsed(words, sample_type_of)
         cells = cells[["sample_type", *cells.columns.drop("sample_type")]]
     return _labelled(Grid(grid.name, cells))
 

@@ -101,21 +101,25 @@ class Sheet:
             if rename and sheet.names_files:
                 pairs = zip(names, placed[at], strict=True)
                 names = [name if row is None else sheet.rows.index[row] for name, row in pairs]
-        table = samples.set_axis(pd.Index(names, name="sample", dtype=object))
-        coded = barcodes.barcode_columns(table.index)
-        if (coded["patient"] != "").any():
-            table = _overlaid(table, coded, only_blanks=True)
-        listed = np.zeros(len(table), bool)
+        columns = {name: column.to_numpy() for name, column in samples.items()}
+        coded = barcodes.barcode_columns(names)
+        if any(coded["patient"]):
+            _overlay(columns, coded, only_blanks=True)
+        listed = np.zeros(len(names), bool)
         # A patient's row is found through the patient that a sample's row names.
         for at, sheet in sorted(sheets.items(), key=lambda pair: pair[1].of_patients):
-            patients = table.get("patient", names) if sheet.of_patients else own
-            rows = _rows(sheet, placed[at], names, list(patients))
+            others = columns.get("patient", names) if sheet.of_patients else own
+            rows = _rows(sheet, placed[at], names, list(others))
             self._matched.update((at, row) for row in rows if row is not None)
             listed |= [row is not None for row in rows]
-            fallback = sheet.of_patients and sheet is not self.given
-            table = _overlaid(table, _cells(sheet, rows, coded), only_blanks=fallback)
+            cells = sheet.cells(rows)
+            if "sample_type" in cells:
+                # A row for a whole patient cannot overrule what a barcode says of one sample.
+                whole = [row is not None and sheet.is_patient(row) for row in rows]
+                cells["sample_type"][np.array(whole, bool) & (coded["sample_type"] != "")] = ""
+            _overlay(columns, cells, only_blanks=sheet.of_patients and sheet is not self.given)
         self._seen.update(zip(names, listed, strict=True))
-        return table
+        return pd.DataFrame(columns, pd.Index(names, name="sample", dtype=object))
 
 
 def read_sheet(
@@ -203,7 +207,7 @@ def _rows(
 ) -> list[int | None]:
     """Each sample's row: by its file, its name, or its other name."""
     # A row that is one sample's to the letter is not another's that differs by case.
-    exact = set(names) & set(sheet.rows.index)
+    exact = set(names)
     rows = []
     for row, name, other in zip(placed, names, others, strict=True):
         for key in dict.fromkeys((name, other)) if row is None else ():
@@ -217,37 +221,23 @@ def _rows(
     return rows
 
 
-def _cells(sheet: Listing, rows: list[int | None], coded: pd.DataFrame) -> pd.DataFrame:
-    """The sheet's cells for each sample, blank for one without a row."""
-    positions = [-1 if row is None else row for row in rows]
-    cells = sheet.rows.reset_index().reindex(positions).set_axis(coded.index)
-    listed = cells.pop("sample")
-    if "sample_type" in cells:
-        # A row for a whole patient cannot overrule what a barcode says of one sample.
-        whole = barcodes.barcode_columns(pd.Index(listed))["sample_type"].to_numpy() == ""
-        inexact = (listed.to_numpy() != coded.index) & (coded["sample_type"] != "").to_numpy()
-        cells.loc[whole & inexact, "sample_type"] = ""
-    return cells
-
-
-def _overlaid(table: pd.DataFrame, cells: pd.DataFrame, *, only_blanks: bool) -> pd.DataFrame:
-    columns = dict(table.items())
+def _overlay(
+    columns: dict[str, np.ndarray], cells: dict[str, np.ndarray], *, only_blanks: bool
+) -> None:
     for name, new in cells.items():
-        if new.dtype == object:
-            new = new.where(new.notna(), "")
         if name in columns:
             top, bottom = (columns[name], new) if only_blanks else (new, columns[name])
             if (top.dtype == object) != (bottom.dtype == object):
                 top, bottom = _as_text(top), _as_text(bottom)
-            new = top.where((top.notna() & (top != "")).to_numpy(), bottom.to_numpy())
+            blank = pd.isna(top) | (top == "" if top.dtype == object else False)
+            new = np.where(blank, bottom, top)
         columns[name] = new
-    return pd.DataFrame({name: cell.to_numpy() for name, cell in columns.items()}, table.index)
 
 
-def _as_text(column: pd.Series) -> pd.Series:
+def _as_text(column: np.ndarray) -> np.ndarray:
     if column.dtype == object:
         return column
-    return column.map(lambda value: "" if pd.isna(value) else f"{value:.15g}").astype(object)
+    return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in column], object)
 
 
 def _preference(path: Path) -> tuple[bool, int, str]:

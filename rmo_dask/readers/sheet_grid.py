@@ -15,7 +15,8 @@ NAMES = {
     role: tuple(names.split())
     for role, names in {
         "sample": "sample samplename sampleid samples sampleidentifier bcrsamplebarcode "
-        "samplebarcode specimenid geoaccession samplegeoaccession gsm id name barcode accession",
+        "samplebarcode specimenid geoaccession samplegeoaccession gsm id name barcode accession "
+        "specimen samplecode samplenumber sampleno",
         "file": "file filename basename idat idatfile",
         "alias": "nameinfile",
         "slide": "sentrixid sentrixbarcode sentrixbarcodea slide chipid",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
 
+import numpy as np
 import pandas as pd
 
 from rmo_dask.readers.barcodes import barcode_in
@@ -51,6 +52,22 @@ class Listing:
             return rows[0]
         longer = self._by_prefix.get(code.prefixes[0], []) if code else []
         return longer[0] if len(longer) == 1 else None
+
+    def cells(self, rows: list[int | None]) -> dict[str, np.ndarray]:
+        """Each column's cells in these rows, and blanks for None."""
+        positions = np.array([-1 if row is None else row for row in rows], np.intp)
+        return {name: column[positions] for name, column in self._padded.items()}
+
+    def is_patient(self, row: int) -> bool:
+        code = barcode_in(self.rows.index[row])
+        return self.of_patients or (code is not None and not code.code)
+
+    @cached_property
+    def _padded(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.append(column.to_numpy(), "" if column.dtype == object else np.nan)
+            for name, column in self.rows.items()
+        }
 
     @cached_property
     def _exact(self) -> dict[str, int]:
