@@ -83,7 +83,7 @@ class Manifest:
             "columns": {
                 name: {
                     "kind": kinds[column.dtype],
-                    "cells": np.where(column.isna(), None, column.astype(object)).tolist(),
+                    "cells": column.astype(object).where(column.notna(), None).tolist(),
                 }
                 for name, column in self.samples.items()
             },

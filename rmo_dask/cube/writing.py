@@ -1,7 +1,7 @@
 """Adding samples to a store, all or nothing."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -53,11 +53,6 @@ class Addition:
         self._parts: tuple[Part, ...] = ()
         self._places = places_table()
 
-    @property
-    def names(self) -> list[str]:
-        """The samples given so far."""
-        return list(self._prints)
-
     def add(self, batch: Batch, prepare: Callable[[Batch], Batch] | None = None) -> None:
         """Stage a batch, or refuse it whole. `prepare` adds sample columns to each of its slabs."""
         self._check(batch)
@@ -76,15 +71,16 @@ class Addition:
             if new.any():
                 self._packer.add(slab if new.all() else _rows(slab, new))
 
-    def commit(self, leave_out: Iterable[str] = ()) -> Added:
-        """Publish the samples that are new, but for those named."""
+    def commit(self, only: Collection[str] | None = None) -> Added:
+        """Publish the samples that are new: all of them, or `only` some."""
         if not self._tables or self.assay is None:
             raise InputError("There are no samples to store.")
         assay = self.assay
         self._parts, self._places = self._packer.finish()
-        given = stacked(self._tables).drop(list(leave_out))
+        given = stacked(self._tables)
+        given = given if only is None else given[given.index.isin(only)]
         standing = self._change.publish(lambda base: self._joined(base or Manifest(assay), given))
-        if standing is None:
+        if standing is None or not len(given):
             raise InputError("There are no samples to store.")
         held = given.index.isin(standing.places.index)
         new = given.index.isin(self._places.index)

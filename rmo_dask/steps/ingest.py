@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,10 +47,11 @@ def ingest(
     paths = [files] if isinstance(files, str | os.PathLike) else files
     options = ReadOptions(samples, label_column, label_map, annotation, genome)
     skipped: list[str] = []
+    given: defaultdict[str, list[str]] = defaultdict(list)  # each file's samples
     failed: dict[str, str] = {}
 
     def skip(path: Path | str, error: InputError) -> None:
-        skipped.append(Path(path).name)
+        skipped.append(str(path))
         log.warning("Skipped: %s", error)
 
     def assessed(slab: Batch) -> Batch:
@@ -66,16 +68,21 @@ def ingest(
         adding(store, annotate, readmit=readmit) as addition,
         progress("Ingesting", None, "samples") as advance,
     ):
-        for batch in read_files(paths, options, on_error=skip if skip_bad else None):
+        on_error = skip if skip_bad else None
+        for batch in read_files(paths, options, on_error=on_error, replicates=False):
             try:
-                addition.add(_named(batch, cohort, prefix), assessed)
+                if batch.source not in skipped:
+                    addition.add(_named(batch, cohort, prefix), assessed)
+                    given[batch.source].extend(map(str, batch.samples.index))
             except InputError as error:
                 if not skip_bad:
                     raise
                 skip(batch.source, error)
             del batch  # or it would stay in memory while the next file is read
-        replicates = superseded(name.removeprefix(prefix) for name in addition.names)
-        added = addition.commit(leave_out=[prefix + name for name in replicates])
+        # A large file comes in several batches, and one that was skipped gives none of them.
+        names = [name for source, held in given.items() if source not in skipped for name in held]
+        wanted = set(names).difference(superseded(names))
+        added = addition.commit(only={prefix + name for name in wanted})
     _report(added, store, skipped, failed)
     return added
 
@@ -92,7 +99,11 @@ def _report(added: Added, store: Location, skipped: list[str], failed: dict[str,
             listing(failures),
         )
     if skipped:
-        log.warning("Skipped %s: %s.", counted(len(skipped), "file"), listing(skipped, 50))
+        log.warning(
+            "Skipped %s: %s.",
+            counted(len(skipped), "file"),
+            listing((Path(name).name for name in skipped), 50),
+        )
     log.info(
         "Added %s to %s%s. It holds %s, at version %d.",
         counted(len(added.new), "sample"),

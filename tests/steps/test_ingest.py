@@ -95,3 +95,10 @@ def test_a_failed_sample_is_stored_marked_and_named(store, tmp_path, caplog):
     failures = pd.Series(open_store(store)["qc_failure"])
     assert (failures != "").tolist() == [False] * 4 + [True]
     assert "flat (nearly all of its betas are the same)" in caplog.text
+
+
+def test_skip_bad_passes_over_the_whole_of_a_file_that_clashes(inbox, store, tmp_path):
+    ingest([inbox / "S0-0001.tsv"], store=store)
+    (1 - BETAS[["S0-0003", "S0-0001"]]).to_csv(clashing := tmp_path / "clashing.csv")
+    added = ingest([clashing, inbox / "S0-0002.tsv"], store=store, skip_bad=True)
+    assert (added.new, added.total) == (("S0-0002",), 2)
