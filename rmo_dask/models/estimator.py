@@ -96,6 +96,7 @@ class PairClassifier(ClassifierMixin, BaseEstimator):
                 reset=fitting,
                 dtype=[np.float64, np.float32],
                 ensure_all_finite="allow-nan",
+                ensure_min_features=2 if fitting else 1,
             )
             ids = pd.Index(getattr(self, "feature_names_in_", _numbered(values.shape[1])))
             return self._framed(values, ids, pd.RangeIndex(len(values)), fitting)

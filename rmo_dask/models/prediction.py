@@ -109,7 +109,9 @@ def _score_cube(model: Model, cube: "xr.Dataset") -> pd.DataFrame:
     ]
     shared = dask.delayed(model, traverse=False), dask.delayed(columns)
     tasks = [dask.delayed(_score_block)(*shared, *block) for block in zip(*lazy, strict=True)]
-    return pd.concat(compute(*tasks, what="Predicting"))
+    # The model travels in the graph, once, so that it survives the loss of any worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4 GiB"}):
+        return pd.concat(compute(*tasks, what="Predicting"))
 
 
 def _score_block(model: Model, columns: np.ndarray, *layers: np.ndarray) -> pd.DataFrame:

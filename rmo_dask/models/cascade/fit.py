@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+MOST_PAIRS = 500_000_000  # what a model file holds
+_BYTES_A_PAIR = 64  # at the peak of a search
+_UNTRIED_PROBES = 30_000
+_TRIAL_PROBES = 5_000
+
 _OFF = ("", "none", "off")
 _THRESHOLDS = ("threshold", "recheck_threshold", "tiebreak_threshold")  # of each step
 _Share = Annotated[float, Field(ge=0.5, lt=1)]
@@ -141,12 +146,32 @@ def _search(jobs: Sequence[_Job]) -> list[list[np.ndarray]]:
             for (first, second), threshold in jobs[n].plan.lists.items()
         }
         prepared = jobs[numbers[0]].prepared
+        _check_size(prepared, groups, comparisons)
         tables = find_reversals(prepared.values, groups, comparisons, prepared.kept)
         found.update({key: np.stack([t["higher"], t["lower"]]) for key, t in tables.items()})
     return [
         [found[(n, first), (n, second)] for first, second in job.plan.lists]
         for n, job in enumerate(jobs)
     ]
+
+
+def _check_size(prepared: Prepared, groups: dict, comparisons: dict) -> None:
+    """Lists grow with the square of the probes, so on a large array a trial comes first."""
+    kept = np.flatnonzero(prepared.kept)
+    if len(kept) <= _UNTRIED_PROBES:
+        return
+    from distributed.system import MEMORY_LIMIT
+
+    trial = np.zeros_like(prepared.kept)
+    trial[kept[:: len(kept) // _TRIAL_PROBES]] = True
+    found = sum(map(len, find_reversals(prepared.values, groups, comparisons, trial).values()))
+    expected = found * (len(kept) / trial.sum()) ** 2
+    if expected > (most := min(MOST_PAIRS, MEMORY_LIMIT // _BYTES_A_PAIR)):
+        raise InputError(
+            f"On these {len(kept):,} probes the cascade would have about {expected:,.0f} pairs, "
+            f"and there is room for {most:,}. Raise the thresholds, as in --set threshold=0.99, "
+            "add samples to small classes, or use --method weighted, which keeps the best pairs."
+        )
 
 
 def _model(cube: "xr.Dataset", job: _Job, lists: list[np.ndarray]) -> CascadeModel:
