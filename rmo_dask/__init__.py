@@ -13,6 +13,7 @@ _PUBLIC = {
     "load_model": "models.load",
     "open_store": "cube.store",
     "pair_counts": "pairs.counts",
+    "prepare": "prep.presets",
     "read": "readers.api",
     "reversal_pairs": "pairs.reversals",
     "train": "models.training",

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
-pytest_plugins = ["tests.services"]
+pytest_plugins = ["tests.services", "tests.archives"]
 
 
 def unavailable(what):
@@ -19,13 +20,14 @@ def unavailable(what):
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """A cache of the tests' own, and a dead loopback proxy in place of the network."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # never listening, so a connection is refused at once
         patch.setenv("RMO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("RMO_DATA_DIR", raising=False)
         if folder := os.environ.get("RMO_TEST_DATA"):
             patch.setenv("RMO_DATA_DIR", str(Path(folder).resolve() / "downloads"))
         for name in ("https_proxy", "HTTPS_PROXY"):
-            patch.setenv(name, "http://127.0.0.1:9")
+            patch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}")
         for name in ("no_proxy", "NO_PROXY"):
             patch.setenv(name, "127.0.0.1,localhost")
         yield

@@ -39,16 +39,20 @@ settings = click.option(
 annotation = click.option(
     "--annotation", metavar="FILE", help="A probe annotation to use in place of the pinned one."
 )
+label_column = click.option(
+    "--label-column", metavar="COLUMN", help="The sheet's column of labels."
+)
+label_map = click.option(
+    "--label-map",
+    multiple=True,
+    metavar="FROM=TO",
+    callback=assignments,
+    help="Rename a label. May be repeated.",
+)
 _READING = (
     click.option("--samples", metavar="SHEET", help="A sample sheet."),
-    click.option("--label-column", metavar="COLUMN", help="The sheet's column of labels."),
-    click.option(
-        "--label-map",
-        multiple=True,
-        metavar="FROM=TO",
-        callback=assignments,
-        help="Rename a label. May be repeated.",
-    ),
+    label_column,
+    label_map,
     annotation,
     click.option(
         "--genome",

@@ -77,6 +77,13 @@ class Model(ABC):
         """For a method without pairs, the features that it chose for each class."""
         return {}
 
+    def own_figures(self, predictions: pd.DataFrame) -> pd.DataFrame | None:
+        """Measures of the method's own, from a held-out prediction table with `label` added.
+
+        Columns: figure (named for what it measures), label ("" for all classes), value, samples.
+        """
+        return None
+
     def predict(self, samples: "xr.Dataset | Batch") -> pd.DataFrame:
         """The prediction table: one row a sample, in input order."""
         from rmo_dask.models.prediction import predict

@@ -1,13 +1,16 @@
 """Running Dask graphs the same way on this machine's threads and on a cluster."""
 
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import dask
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
+from threadpoolctl import threadpool_limits
 
-from rmo_dask.runtime.progress import progress
+from rmo_dask.runtime.progress import progress, watched
 
 
 def current_client() -> Any:
@@ -29,38 +32,38 @@ def worker_threads() -> int:
 
 def compute(*collections: Any, what: str) -> tuple[Any, ...]:
     """`dask.compute`, with a progress bar titled `what`."""
-    return (
-        dask.compute(*persist(*collections, what=what))
-        if _watched()
-        else dask.compute(*collections)
-    )
+    if not current_client():
+        return _on_threads(dask.compute, collections, what)
+    return dask.compute(*(persist(*collections, what=what) if watched() else collections))
 
 
 def persist(*collections: Any, what: str) -> tuple[Any, ...]:
     """`dask.persist`, with a progress bar titled `what`. Results stay on the workers."""
-    if not _watched():
-        return dask.persist(*collections)
-    if current_client():
-        from distributed import as_completed, futures_of
+    if not current_client():
+        return _on_threads(dask.persist, collections, what)
+    from distributed import as_completed, futures_of
 
-        held = dask.persist(*collections)
+    held = dask.persist(*collections)
+    if watched():
         futures = futures_of(held)
         with progress(what, len(futures), "tasks") as advance:
             for _ in as_completed(futures):
                 advance(1)
-        return held
-    shares: list[float] = []
-    with (
-        progress(what, 100, "%") as advance,
-        Callback(
-            start_state=lambda _, state: shares.append(
-                100 / max(len(state["ready"]) + len(state["waiting"]), 1)
-            ),
-            posttask=lambda *_: advance(shares[-1]),
-        ),
-    ):
-        return dask.persist(*collections)
+    return held
 
 
-def _watched() -> bool:
-    return sys.stderr.isatty()
+def _on_threads(run: Callable[..., Any], collections: tuple[Any, ...], what: str) -> Any:
+    with ExitStack() as stack:
+        # Dask owns the cores. BLAS threads inside its tasks would only spin against each other.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        if watched():
+            advance = stack.enter_context(progress(what, 100, "%"))
+            tasks: list[int] = []
+            counting = Callback(
+                start_state=lambda _, state: tasks.append(
+                    len(state["ready"]) + len(state["waiting"])
+                ),
+                posttask=lambda *_: advance(100 / max(tasks[-1], 1)),
+            )
+            stack.enter_context(counting)
+        return run(*collections)

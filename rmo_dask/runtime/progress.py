@@ -10,10 +10,14 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
+def watched() -> bool:
+    return sys.stderr.isatty()
+
+
 @contextmanager
 def progress(what: str, total: float | None, unit: str) -> Iterator[Callable[[float], None]]:
     """Show a bar while the block runs. Yields a function that advances it by so many units."""
-    if not sys.stderr.isatty():
+    if not watched():
         yield lambda amount: None
         return
     display = _display()
