@@ -31,7 +31,7 @@ class Rules:
         shares[blank] = 1 / len(self.labels)
         normal = self.calibration.normal(reading)
         reasons = [
-            self._shortage(coverage, ordered) or self.refusal or self._doubt(*sample)
+            self._shortage(coverage, ordered) or self.refusal or self._doubt(coverage, *sample)
             for coverage, ordered, *sample in zip(
                 reading.coverage, reading.ordered, shares, reading.discord, normal, strict=True
             )
@@ -58,10 +58,14 @@ class Rules:
             f"{self.pairs:,} pairs {state}, and a call needs {int(np.ceil(least)):,}"
         )
 
-    def _doubt(self, shares: np.ndarray, discord: np.ndarray, normal: float) -> str:
+    def _doubt(
+        self, coverage: float, shares: np.ndarray, discord: np.ndarray, normal: float
+    ) -> str:
+        # With gaps, more samples lie just above any threshold, so calls would be right less often.
+        needed = 1 - (1 - self.threshold) * np.sqrt(coverage)
         first, second = np.argsort(-shares, kind="stable")[:2]
         best, score = self.labels[first], shares[first]
-        shared = score < self.threshold and shares[second] >= _SHARED * (1 - score)
+        shared = score < needed and shares[second] >= _SHARED * (1 - score)
         split = f"{best} ({_percent(score)}) and {self.labels[second]} ({shares[second]:.0%})"
         if normal > 0.5:
             return f"looks like normal tissue (probability {_percent(normal)})"
@@ -73,8 +77,10 @@ class Rules:
             return f"{unlike}; split between {split}" if shared else unlike
         if shared:
             return f"low confidence: split between {split}"
-        if score < self.threshold:
-            return f"low confidence: {best} has {_percent(score)}, under {self.threshold:.0%}"
+        if score < needed:
+            gaps = f" with {coverage:.0%} of the pairs observed" * bool(score >= self.threshold)
+            bar = f"{np.ceil(round(100 * needed, 6)):.0f}%{gaps}"
+            return f"low confidence: {best} has {_percent(score)}, and a call needs {bar}"
         if normal > MOST_NORMAL:
             return f"may be normal tissue, or mostly so (probability {_percent(normal)})"
         return ""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,7 @@ from rmo_dask.models.weighted.model import WeightedModel
 from rmo_dask.models.weighted.plan import Plan, plan_for
 from rmo_dask.models.weighted.scorer import Scorer
 from rmo_dask.pairs.usable import searchable
+from rmo_dask.prep.quality import OBSERVED
 from rmo_dask.runtime.errors import InputError, listing
 from rmo_dask.runtime.execution import compute
 
@@ -37,7 +39,7 @@ class Settings(BaseModel):
     pairs: int | None = Field(
         None, ge=1, le=1000, description="Pairs for every two classes, in each fold."
     )
-    threshold: float = Field(0.85, ge=0.5, lt=1, description="The least probability called.")
+    threshold: float = Field(0.8, ge=0.5, lt=1, description="The least probability called.")
     folds: int = Field(3, ge=2, le=10, description="Folds held out for calibration.")
     seed: int = Field(0, ge=0)
 
@@ -50,7 +52,7 @@ def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Setti
         settings.pairs or pairs_per_comparison(len(plan.labels), int(usable.sum()))
         for plan in plans
     ]
-    chosen = choose_pairs(values, plans, counts, usable)
+    chosen = choose_pairs(values, plans, counts, usable, _observed(samples, values))
     expression = assay_of(cube) == MIRNA
     tasks = [
         _fitting(values, plan, lists, expression, settings)
@@ -62,6 +64,13 @@ def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Setti
         _model(cube, plan, lists, *fit, settings.model_copy(update={"pairs": count}))
         for plan, lists, fit, count in zip(plans, chosen, fits, counts, strict=True)
     ]
+
+
+def _observed(samples: pd.DataFrame, values: da.Array) -> np.ndarray:
+    """How many values each sample has. A store knows, which saves reading it."""
+    if OBSERVED in samples and samples[OBSERVED].notna().all():
+        return samples[OBSERVED].to_numpy(float)
+    return compute((~da.isnan(values)).sum(axis=1), what="Counting probes")[0]
 
 
 def _fitting(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rmo_dask.models.weighted.calibration import softmax
+from rmo_dask.models.weighted.calibration import Calibration, softmax
 from rmo_dask.models.weighted.examples import dilute, encode, fill_gaps
 from rmo_dask.models.weighted.scorer import Scorer
 
@@ -15,8 +15,9 @@ _MOST_DILUTED = 2000
 _BATCH = 128
 _MASKS = 384
 _KEPT = (0.4, 1.0)  # the share of probes that a mask keeps
+_USUAL = Calibration(sharpness=1, noise=0.2)
 _MOMENTUM = 0.9
-_RATE = 2.5
+_RATE = 1.0
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,13 @@ def _diluted(
 
 
 def _masks(pairs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Masks × pairs: 0 for a pair that lost a probe, and 1 / coverage for the rest."""
+    """Masks × pairs: 0 for a pair that lost a probe. The rest are scaled as in prediction."""
     used, local = np.unique(pairs, return_inverse=True)
     first, second = local.reshape(pairs.shape).T
     kept = rng.random((len(used), _MASKS), np.float32) < rng.uniform(*_KEPT, _MASKS)
     masks = (kept[first] & kept[second]).T.astype(np.float32, order="C")
-    return masks / np.maximum(masks.mean(axis=1, keepdims=True), 1 / len(pairs))
+    coverage = np.maximum(masks.mean(axis=1, keepdims=True), 1 / len(pairs))
+    return masks * (_USUAL.scale(coverage) / coverage)
 
 
 def _descend(

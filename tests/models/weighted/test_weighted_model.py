@@ -1,0 +1,171 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rmo_dask import InputError, load_model, train
+from rmo_dask.cube.simulate import TISSUES, simulate_cube
+from rmo_dask.models.file import read_model, write_model
+from rmo_dask.models.weighted.orders import certainty, orders
+
+CLASSES = TISSUES[:4]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train(simulate_cube(classes=CLASSES, probes=1200, normals=8))
+
+
+@pytest.fixture(scope="module")
+def new():
+    return simulate_cube(classes=CLASSES, probes=1200, seed=1)
+
+
+def aligned(model, cube):
+    return cube["beta"].sel(cpg=list(model.features)).to_numpy().copy()
+
+
+@pytest.fixture
+def values(model, new):
+    return aligned(model, new)
+
+
+def test_orders_match_a_naive_comparison():
+    values = np.random.default_rng(0).choice([0, 0.5, 1, np.nan], (20, 6))
+    pairs = np.array([(i, j) for i in range(6) for j in range(6)])
+    difference = values[:, pairs[:, 0]] - values[:, pairs[:, 1]]
+    signs, seen = orders(values, pairs)
+    np.testing.assert_array_equal(signs, np.nan_to_num(np.sign(difference)))
+    np.testing.assert_array_equal(seen, ~np.isnan(difference))
+
+
+def test_new_patients_are_called_rightly(model, new):
+    table = model.predict(new)
+    assert (table["best"] == new["label"].to_numpy()).all()
+    assert (table["call"] == table["best"]).mean() > 0.95
+    shares = table[[f"p_{label}" for label in sorted(CLASSES)]]
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    np.testing.assert_array_equal(shares.max(axis=1), table["score"])
+
+
+def test_a_monotone_change_of_each_sample_leaves_its_result_alone(model, values):
+    powers = np.random.default_rng(0).uniform(0.2, 3, (len(values), 1))
+    changed = np.log(values.astype(float) ** powers) * 7 + powers
+    pd.testing.assert_frame_equal(model.score(changed), model.score(values), check_exact=True)
+
+
+def test_a_sample_scores_the_same_alone_as_in_a_batch(model, values):
+    alone = pd.concat([model.score(row[None]) for row in values[:5]], ignore_index=True)
+    pd.testing.assert_frame_equal(alone, model.score(values)[:5], rtol=1e-12)
+
+
+def test_tissues_that_it_never_saw_get_no_call(model):
+    table = model.predict(simulate_cube(classes=TISSUES[4:], probes=1200, per_class=10, seed=2))
+    assert table["reason"].str.contains("unlike every trained class|normal tissue").all()
+
+
+def test_unmarked_normals_get_no_call(model):
+    cube = simulate_cube(classes=CLASSES, probes=1200, per_class=3, normals=10, seed=3)
+    normals = cube.isel(sample=cube["sample_type"].to_numpy() == "normal")
+    table = model.predict(normals.drop_vars("sample_type"))
+    assert table["reason"].str.startswith("looks like normal tissue").all()
+
+
+def test_a_metastasis_is_not_called_as_the_tissue_around_it(model, new, values):
+    host = simulate_cube(classes=CLASSES[:1], probes=1200, per_class=3, normals=120, seed=4)
+    table = model.score(0.3 * values + 0.7 * aligned(model, host)[3:])
+    wrong = table["best"] != new["label"].to_numpy()
+    assert wrong.mean() < 0.1
+    assert not (wrong & (table["reason"] == "")).any()
+
+
+def test_the_reason_names_both_classes_that_share_the_probability(model, values):
+    reading = model.scorer.read(values[:1])
+    even = replace(
+        reading,
+        logits=np.array([[0, 50, 0, 50.1]]),
+        discord=np.zeros((1, 4)),
+        normal=np.array([-50.0]),
+    )
+    labels = list(model.card.classes)
+    reason = model.rules.table(even)["reason"][0]
+    assert reason.startswith(f"low confidence: split between {labels[3]} (")
+    assert f") and {labels[1]} (" in reason
+
+
+def test_few_probes_give_no_call_and_none_give_no_best(model, values):
+    values[0, len(model.features) // 12 :] = np.nan
+    values[1] = np.nan
+    values[2] = 0.5
+    table = model.score(values[:3])
+    assert table["reason"].str.startswith("too few probes").all()
+    assert "not tied" in table["reason"][2]
+    assert table["best"].tolist()[1:] == ["", ""]
+    assert table["coverage"].tolist()[1:] == [0, 1]
+    assert model.evidence(values[1]).table is None
+    assert model.score(values[:0]).columns.equals(table.columns)
+
+
+def test_certainty_follows_the_posterior_of_the_reads():
+    rng = np.random.default_rng(0)
+    depth = np.array([[10.0, 12], [30, 30], [8, 6], [np.nan, np.nan]])
+    values = np.array([[0.3, 0.5], [0.4, 0.5], [0.5, 0.5], [0.3, 0.31]])
+    draws = rng.beta((values * depth)[:3] + 0.5, ((1 - values) * depth)[:3] + 0.5, (20_000, 3, 2))
+    expected = np.abs(np.sign(draws[..., 0] - draws[..., 1]).mean(axis=0))
+    found = certainty(values, depth, np.array([[0, 1]]))[:, 0]
+    np.testing.assert_allclose(found, [*expected, 1], atol=0.06)
+
+
+@pytest.mark.parametrize(("mean_depth", "least_called"), [(0.3, 0), (1, 0), (3, 0), (30, 0.8)])
+def test_few_reads_give_no_call_and_never_a_wrong_one(model, new, values, mean_depth, least_called):
+    rng = np.random.default_rng(0)
+    reads = np.where(np.isnan(values), 0, rng.poisson(mean_depth, values.shape))
+    depth = np.where(reads > 0, reads, np.nan)
+    table = model.score(rng.binomial(reads, np.nan_to_num(values)) / depth, depth)
+    called = table["reason"] == ""
+    assert (table["best"] == new["label"].to_numpy())[called].all()
+    assert called.mean() >= least_called
+
+
+def test_evidence_lists_true_orders_with_their_genes(model, new, values):
+    evidence = model.evidence(values[0])
+    table, sample = evidence.table, new.isel(sample=0)
+    assert evidence.scores.max() == model.score(values[:1])["score"][0]
+    assert f"for {sample['label'].item()} over" in evidence.title
+    assert len(table) == 15
+    assert table["weight"].is_monotonic_decreasing
+    assert (table["weight"] > 0).all()
+    higher, lower = (sample.sel(cpg=list(table[side])) for side in ("higher", "lower"))
+    assert (higher["beta"].to_numpy() > lower["beta"].to_numpy()).all()
+    assert table["higher_gene"].tolist() == higher["gene"].to_numpy().tolist()
+    assert table["lower_value"].tolist() == lower["beta"].to_numpy().tolist()
+
+
+def test_listed_pairs_point_from_class_a_to_class_b(model, new):
+    pairs, frame = model.pairs(), new["beta"].to_pandas()
+    above = frame[pairs["higher"]].to_numpy() > frame[pairs["lower"]].to_numpy()
+    labels = new["label"].to_numpy()[:, None]
+    assert above[labels == pairs["class_a"].to_numpy()].mean() > 0.7
+    assert above[labels == pairs["class_b"].to_numpy()].mean() < 0.3
+    assert "X" not in new["chromosome"].sel(cpg=list(model.features))
+
+
+def test_a_saved_model_gives_the_same_results(model, new, values, tmp_path):
+    model.save(tmp_path / "model")
+    loaded = load_model(tmp_path / "model")
+    assert loaded.card == model.card
+    pd.testing.assert_frame_equal(loaded.predict(new), model.predict(new), check_exact=True)
+    pd.testing.assert_frame_equal(loaded.evidence(values[0]).table, model.evidence(values[0]).table)
+
+
+@pytest.mark.parametrize("name", ["weights", "bias", "profile", "centre"])
+def test_a_file_with_a_nan_is_refused(model, name):
+    array = getattr(model.scorer, name).copy()
+    array.flat[0] = np.nan
+    file = io.BytesIO()
+    write_model(replace(model, scorer=replace(model.scorer, **{name: array})), file)
+    file.seek(0)
+    with pytest.raises(InputError, match=f"damaged.*{name}"):
+        read_model(file, "model")
