@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.schema import NO_CALL
 
-Column = Sequence[str] | np.ndarray | pd.Series
+Column: TypeAlias = Sequence[str] | np.ndarray | pd.Series
 RATES = ("accuracy", "balanced_accuracy", "call_rate", "precision")
 CALIBRATION_BINS = 10
 _Z = NormalDist().inv_cdf(0.975)

@@ -16,6 +16,7 @@ from rmo_dask.analysis.validation.design import (
     fixed_design,
     fold_table,
     named_design,
+    scarcity,
 )
 from rmo_dask.analysis.validation.result import FAILED_QC, NOT_IN_TRAINING, SCORED, Validation
 from rmo_dask.analysis.validation.settings import settings_by_method
@@ -57,7 +58,7 @@ def validate(
     checked = settings_by_method(methods, settings or {})
     samples = sample_table(cube)
     design = _design(samples, bool(methods), by, folds, seed, train_on, test_on)
-    warnings = _warn(confounding(samples, design))
+    warnings = _warn(confounding(samples, design) + scarcity(samples, design))
 
     # Finished models go first, so that one that does not suit the store is refused at once.
     trials, failures = [], []

@@ -8,6 +8,7 @@ import pandas as pd
 
 from rmo_dask.cube.samples import is_example, patients_of
 from rmo_dask.models.folds import Fold, grouped_folds, groups_of, held_out_column, split
+from rmo_dask.models.training import LEAST_CLASS, SMALL_CLASS
 from rmo_dask.runtime.errors import InputError, listing, unknown
 
 # Label and group are confounded when knowing the group removes this share of the errors of
@@ -80,6 +81,20 @@ def fold_table(samples: pd.DataFrame, design: Design) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows)
+
+
+def scarcity(samples: pd.DataFrame, design: Design) -> list[str]:
+    """A warning for the classes that some fold learns from few samples and then tests."""
+    labels = samples["label"].where(is_example(samples))
+    scarce: set[str] = set()
+    for train, test in design.folds:
+        sizes = labels.iloc[train].value_counts()
+        scarce |= set(sizes.index[sizes.between(LEAST_CLASS, SMALL_CLASS - 1)]) & set(
+            labels.iloc[test]
+        )
+    if not scarce:
+        return []
+    return [f"Learnt from under {SMALL_CLASS} samples in some fold: {listing(sorted(scarce), 40)}."]
 
 
 def confounding(samples: pd.DataFrame, design: Design) -> list[str]:

@@ -39,7 +39,7 @@ def settings_by_method(methods: Sequence[str], settings: Mapping[str, Any]) -> d
 
 
 def _flattened(settings: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if name in methods and isinstance(value, Mapping):
             flat |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,10 +85,24 @@ def model_trial(cube: xr.Dataset, design: Design, model: Model, name: str, fold:
     known = {"method": name, "fold": fold, "sample": table["sample"]}
     known |= {column: facts[column].to_numpy() for column in _COLUMNS} | {"status": status}
     rows = pd.concat([pd.DataFrame(known), table.drop(columns="sample")], axis=1).set_axis(test)
-    measure = getattr(model, "own_figures", None)
-    own = measure(rows[status == SCORED]) if measure and SCORED in status else None
+    own = model.own_figures(rows[status == SCORED]) if SCORED in status else None
     notes = [(name, fold, note) for note in model.card.notes]
     return Trial(rows, None if own is None else own.assign(method=name, fold=fold), notes)
+
+
+@contextmanager
+def _without_size_warnings() -> Iterator[None]:
+    """Training would warn of small classes in each fold. Validation does so once."""
+
+    def serious(record: logging.LogRecord) -> bool:
+        return record.funcName != class_members.__name__
+
+    source = logging.getLogger(class_members.__module__)
+    source.addFilter(serious)
+    try:
+        yield
+    finally:
+        source.removeFilter(serious)
 
 
 def _train(
@@ -97,7 +112,8 @@ def _train(
     if not selections:
         return {}
     try:
-        models = train_each(cube, list(selections.values()), method, settings)
+        with _without_size_warnings():
+            models = train_each(cube, list(selections.values()), method, settings)
     except _DATA_ERRORS as error:
         if len(selections) == 1:
             return {fold: Failure(method, fold, str(error)) for fold in selections}

@@ -49,7 +49,7 @@ class Settings(BaseModel):
 def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Settings) -> list[Model]:
     assay, samples = assay_of(cube), sample_table(cube)
     values = scaled(da.asarray(values_of(cube).data), assay.name)
-    members = [_members(samples, np.asarray(selection)) for selection in selections]
+    members = [_members(samples, selection) for selection in selections]
     rows = [np.sort(np.concatenate(list(classes.values()))) for classes in members]
     chosen = _choose_features(cube, values, rows, settings.features)
 

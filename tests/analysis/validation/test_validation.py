@@ -71,6 +71,12 @@ def test_a_class_absent_from_training_is_reported_and_is_no_error(cube):
     assert "one cohort only, so never both learnt and tested: lung" in result.warnings[0]
 
 
+def test_classes_learnt_from_few_samples_are_named_once(cube, caplog):
+    warning = "Learnt from under 10 samples in some fold: colorectum."
+    assert forest(cube.isel(sample=slice(72))).warnings == (warning,)
+    assert [text for text in caplog.messages if "colorectum" in text] == [warning]
+
+
 def test_copies_of_a_patient_in_other_cohorts_do_not_help():
     one = simulate_mirna(per_class=30, cohorts=1)
     one = with_columns(one, label=np.random.default_rng(0).permutation(one["label"].values))
@@ -170,7 +176,7 @@ def test_a_method_adds_figures_of_its_own(cube, monkeypatch):
         rows = [["lung share", "", (predictions["label"] == "lung").mean(), len(predictions)]]
         return pd.DataFrame(rows, columns=["figure", "label", "value", "samples"])
 
-    monkeypatch.setattr(ForestModel, "own_figures", own_figures, raising=False)
+    monkeypatch.setattr(ForestModel, "own_figures", own_figures)
     result = forest(cube)
     assert result.own_figures[["fold", "samples"]].values.tolist() == [[1, 24], [2, 24], [3, 24]]
     assert "forest, lung share: 0.25" in str(result)
