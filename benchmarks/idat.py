@@ -6,14 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import csv
 
 from benchmarks.measure import Figure, Size, time_call, time_process
 from rmo_dask.readers import idat
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.source import Source
-from tests.scanner import pileup_rows, scan, simulate_manifest, write_pair
+from tests.scanner import pileup_rows, scan, simulate_manifest, write_pair, write_pileup
 
 # Probes, the share of type I, and addresses.
 _ARRAYS = {
@@ -72,13 +70,8 @@ def _pileup(rows: int, annotation: Path, scratch: Path) -> Figure:
     reads = np.random.default_rng(0).poisson(15, len(at)) + 1
     strands = np.array(["+", "-"], object)[at % 2]
     frame = pileup_rows("chrN", at // 2 * 100 + at % 2, strands, reads, reads // 3)
-    text = pa.BufferOutputStream()
-    layout = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
-    csv.write_csv(
-        pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False), text, layout
-    )
-    chromosome = text.getvalue().to_pybytes()
     file = scratch / "genome.bed"
+    chromosome = write_pileup(frame, file).read_bytes()
     with file.open("wb") as stream:
         for number in range(1, 23):
             stream.write(chromosome.replace(b"chrN", b"chr%d" % number))

@@ -5,6 +5,8 @@ import struct
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 
 def simulate_manifest(probes, *, type_one=0.28, seed=0, suffixed=False):
@@ -107,7 +109,10 @@ def resample_as_reads(betas, annotation, depth, rng):
 
 
 def write_pileup(rows, path):
-    rows.to_csv(path, sep="\t", header=False, index=False)
+    layout = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    csv.write_csv(
+        pa.Table.from_pandas(rows.rename(columns=str), preserve_index=False), path, layout
+    )
     return path
 
 

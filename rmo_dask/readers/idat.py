@@ -30,7 +30,9 @@ class _Decoder:
     """A manifest made ready, with the layouts of the last few address lists met."""
 
     chemistry: Chemistry
-    ids: Ids
+    features: pd.Index
+    repeats: np.ndarray  # the probes whose CpG has several
+    repeat_ids: Ids | None
     layouts: list[tuple[np.ndarray, np.ndarray, Layout]] = field(default_factory=list)
 
     def layout(self, green: Scan, red: Scan) -> Layout:
@@ -41,6 +43,17 @@ class _Decoder:
         self.layouts.append((green.addresses.copy(), red.addresses.copy(), layout))
         del self.layouts[:-_LAYOUTS_HELD]
         return layout
+
+    def merged(self, beta: np.ndarray, p: np.ndarray, intensity: np.ndarray) -> list[np.ndarray]:
+        """Replicates averaged. A CpG's p-value is that of the probes that give its beta, if any."""
+        if self.repeat_ids is not None:
+            mean = self.repeat_ids.merge
+            first = self.repeats[: len(self.repeat_ids.features)]
+            detected = mean(np.where(np.isnan(beta[:, self.repeats]), np.nan, p[:, self.repeats]))
+            for values in (beta, p, intensity):
+                values[:, first] = mean(values[:, self.repeats])
+            p[:, first] = np.where(np.isnan(detected), p[:, first], detected)
+        return [values[:, : len(self.features)] for values in (beta, p, intensity)]
 
 
 def recognises(source: Source) -> bool:
@@ -72,19 +85,14 @@ def read(source: Source, options: ReadOptions) -> Batch:
         raise InputError(f"{source.name}: the Grn and Red files hold each other's colour.")
     beta, p, intensity = (signal[None] for signal in decode(layout, green, red))
     beta[p >= DETECTED_BELOW] = np.nan
-    ids = decoder.ids
-    if len(ids.features) < beta.size:
-        # A CpG's p-value is that of the replicates that give its beta, where there are any.
-        detected = ids.merge(np.where(np.isnan(beta), np.nan, p))
-        p = np.where(np.isnan(detected), ids.merge(p), detected)
-        beta, intensity = ids.merge(beta), ids.merge(intensity)
+    beta, p, intensity = decoder.merged(beta, p, intensity)
     array = array_with(len(green.addresses))
     name = re.sub(r"(?i)[_\- ](Grn|Red)$", "", source.sample)
     samples = pd.DataFrame(
         {"platform": array.name if array else ""}, pd.Index([name], name="sample")
     )
     layers = {INTENSITY: intensity, DETECTION_P: p}
-    return Batch(METHYLATION, beta, ids.features, samples, layers, source.name)
+    return Batch(METHYLATION, beta, decoder.features, samples, layers, source.name)
 
 
 def _scans(source: Source, options: ReadOptions) -> tuple[Scan, Scan]:
@@ -160,7 +168,10 @@ def _fits(layout: Layout) -> bool:
 @per_manifest
 def _decoder(manifest: pd.DataFrame) -> _Decoder:
     chemistry = Chemistry.of(manifest)
-    return _Decoder(chemistry, clean_ids(chemistry.probes.tolist()))
+    probes = chemistry.probes.rename(None)
+    repeats = np.flatnonzero(probes.duplicated(keep=False))
+    ids = clean_ids(probes[repeats].tolist(), any_id=True) if len(repeats) else None
+    return _Decoder(chemistry, probes.unique(), repeats, ids)
 
 
 def _not_methylation(scan: Scan, source: Source) -> InputError:

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rmo_dask.readers.idat_file import Scan
 
 _OFFSET = 100
 _LEVELS = 1 << 16
+_BLOCK = 1 << 14  # probes, so that temporaries stay in the processor's cache
 DETECTED_BELOW = 0.05
 
 
@@ -27,7 +30,7 @@ class Layout:
 class Chemistry:
     """The CpG and CpH probes of a manifest that has addresses."""
 
-    probes: pd.Index  # EPICv2's replicates share an id
+    probes: pd.Index  # each id once, and then again for each further replicate
     address_a: np.ndarray
     address_b: np.ndarray  # -1 for type II
     red: np.ndarray  # whether a type I probe is read in red
@@ -37,7 +40,9 @@ class Chemistry:
         a, b = manifest["address_a"].to_numpy(), manifest["address_b"].to_numpy()
         channel = manifest["channel"].to_numpy()
         methylation = np.array([probe[:2] in ("cg", "ch") for probe in manifest.index], bool)
-        rows = methylation & (a > 0) & ((b <= 0) | (channel != ""))
+        usable = methylation & (a > 0) & ((b <= 0) | (channel != ""))
+        rows = np.flatnonzero(usable)
+        rows = rows[np.argsort(manifest.index[rows].duplicated(), kind="stable")]
         return cls(manifest.index[rows], a[rows], b[rows], channel[rows] == "Red")
 
     @property
@@ -48,10 +53,11 @@ class Chemistry:
         """Match by address, since files of one array type differ in which they list."""
         absent = len(green) + len(red)
         two_beads = self.address_b > 0
-        a_green, b_green = (_places(green, x, 0, absent) for x in (self.address_a, self.address_b))
-        a_red, b_red = (
-            _places(red, x, len(green), absent) for x in (self.address_a, self.address_b)
-        )
+        wanted = np.stack([self.address_a, self.address_b])
+        at_green = _places(green, wanted)
+        at_red = at_green if np.array_equal(green, red) else _places(red, wanted)
+        a_green, b_green = np.where(at_green < 0, absent, at_green)
+        a_red, b_red = np.where(at_red < 0, absent, at_red + len(green))
         in_red, in_green = two_beads & self.red, two_beads & ~self.red
         backgrounds = (
             np.concatenate([a_green[in_red], b_green[in_red]]),
@@ -64,10 +70,10 @@ class Chemistry:
         return Layout(methylated, unmethylated, green_background, red_background, found)
 
 
-def _places(listed: np.ndarray, wanted: np.ndarray, first: int, absent: int) -> np.ndarray:
-    order = np.argsort(listed, kind="stable")
-    at = order[np.searchsorted(listed[order], wanted).clip(max=len(listed) - 1)]
-    return np.where(listed[at] == wanted, at + first, absent)
+def _places(listed: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where each wanted address is listed, or -1."""
+    found = pc.index_in(pa.array(wanted.ravel(), pa.int32()), pa.array(listed))
+    return found.fill_null(-1).to_numpy().astype(np.intp).reshape(wanted.shape)
 
 
 def decode(layout: Layout, green: Scan, red: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,29 +82,41 @@ def decode(layout: Layout, green: Scan, red: Scan) -> tuple[np.ndarray, np.ndarr
     The p-value is pOOBAH's: the share of the channel's background that is brighter than the
     probe's signal, for whichever of its two signals has the lower share.
     """
-    means = np.concatenate([green.means, red.means, np.zeros(1, np.uint16)])
-    # One number holds a bead's channel and mean, and so indexes both channels' tail shares.
-    levels = means.astype(np.int32)
-    levels[len(green.means) :] += _LEVELS
-    levels[np.concatenate([green.beads, red.beads, np.zeros(1, np.uint8)]) == 0] = 2 * _LEVELS
+    means = _joined(green, red)
     tails = np.concatenate(
-        [_tail(means[layout.green_background]), _tail(means[layout.red_background]), [np.nan]]
-    ).astype(np.float32)
-    signals = np.append(np.tile(np.arange(_LEVELS), 2), np.nan).astype(np.float32)
-    m, u = levels.take(layout.methylated), levels.take(layout.unmethylated)
-    methylated = signals.take(m)
-    intensity = methylated + signals.take(u)
-    return methylated / (intensity + _OFFSET), np.minimum(tails.take(m), tails.take(u)), intensity
+        [_tail(means.take(at)) for at in (layout.green_background, layout.red_background)],
+        dtype=np.float32,
+    )
+    beta, p, intensity = np.empty((3, len(layout.methylated)), np.float32)
+    for start in range(0, len(beta), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        places = np.stack([layout.methylated[block], layout.unmethylated[block]])
+        signals = means.take(places)
+        shares = tails.take(signals + (places >= len(green.means)) * _LEVELS)
+        np.minimum(*shares, out=p[block])
+        np.add(*signals, out=intensity[block], dtype=np.float32)
+        intensity[block][np.isnan(p[block])] = np.nan
+        np.divide(signals[0], intensity[block] + _OFFSET, out=beta[block])
+    return beta, p, intensity
+
+
+def _joined(green: Scan, red: Scan) -> np.ndarray:
+    """What a Layout indexes. No bead is wholly dark, so 0 can stand for none."""
+    return np.concatenate([green.means, red.means, np.zeros(1, np.uint16)])
 
 
 def _tail(background: np.ndarray) -> np.ndarray:
     """For each possible mean, the share of the background above it."""
-    return (len(background) - np.bincount(background, minlength=_LEVELS).cumsum()) / len(background)
+    counts = np.bincount(background, minlength=_LEVELS)
+    counts[0] = 0
+    shares = (counts.sum() - counts.cumsum()) / max(counts.sum(), 1)
+    shares[0] = np.nan
+    return shares if counts.any() else np.full(_LEVELS, np.nan)
 
 
 def are_swapped(layout: Layout, green: Scan, red: Scan) -> bool:
     """Whether what should be background is much brighter than signal, in both colours."""
-    means = np.concatenate([green.means, red.means, np.zeros(1, np.uint16)])
+    means = _joined(green, red)
     signal = np.concatenate([means[layout.methylated[::50]], means[layout.unmethylated[::50]]])
     return all(
         means[places[::49]].mean() > signal.mean()

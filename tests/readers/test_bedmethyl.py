@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.accuracy_nanopore import nanopore_calls
 from rmo_dask.readers import bedmethyl
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.source import Source
@@ -152,3 +153,12 @@ def test_damaged_pileups_are_read_or_refused(saved):
             assert "P1.5mC.bed" in str(error)
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_real_arrays_resampled_as_reads_get_their_tissue_or_no_call(data, tmp_path):
+    calls = nanopore_calls(data, tmp_path, depths=(1, 2, 5, 30), every=6)
+    called = calls[calls["call"] != "no_call"]
+    assert (called["call"] == called["label"]).all()
+    assert not (called["depth"] == 1).any()
+    known = calls[(calls["depth"] == 30) & (calls["label"] != "kidney")]
+    assert (known["call"] != "no_call").mean() > 0.7
