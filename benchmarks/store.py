@@ -36,7 +36,7 @@ def _one_ingest(samples: int, probes: int, scratch: Path) -> list[Figure]:
     cube, shape = _cube(samples, probes), f"{samples:,} × {probes:,}"
     store, plain = scratch / f"{probes}-store", scratch / f"{probes}.zarr"
     written = time_call(lambda: add_cube(cube, store))
-    blocks = cube.chunk(open_store(store).chunksizes)
+    blocks = cube.assign(beta=cube["beta"].variable.chunk(open_store(store).chunksizes))
 
     def write_plain() -> None:
         blocks.to_zarr(plain, consolidated=False)

@@ -15,14 +15,8 @@ def command() -> None:
 @command.command()
 @options.store
 @click.argument("sheet")
-@click.option("--label-column", metavar="COLUMN", help="The sheet's column of labels.")
-@click.option(
-    "--label-map",
-    multiple=True,
-    metavar="FROM=TO",
-    callback=options.assignments,
-    help="Rename a label. May be repeated.",
-)
+@options.label_column
+@options.label_map
 def relabel(**arguments: Any) -> None:
     """Correct sample columns from a sheet. Blank cells and unlisted samples stay as they are."""
     from rmo_dask.steps.store import relabel

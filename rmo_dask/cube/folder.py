@@ -2,16 +2,29 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
+
+
+_AT_ONCE = 32
+
+
+def for_each(action: Callable[[Any], None], items: Iterable[Any]) -> None:
+    """Many small changes at once, because each mostly waits for the disk or the network."""
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        list(pool.map(action, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

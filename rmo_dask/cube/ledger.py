@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rmo_dask.cube.folder import Folder
+from rmo_dask.cube.folder import Folder, for_each
 from rmo_dask.runtime.locations import Location
 
 RECORD = re.compile(r"(\d{8})\.json")
@@ -48,11 +48,13 @@ class Ledger:
 
     def erase_below(self, number: int, stub: bytes) -> None:
         """Replace the records before `number` with `stub`, and delete drafts that came too late."""
+        whole = []
         for name, size in self.folder.sizes().items():
             if (draft := _DRAFT.fullmatch(name)) and int(draft[1]) <= number:
                 self.folder.remove(name)
             elif (old := RECORD.fullmatch(name)) and int(old[1]) < number and size != len(stub):
-                self._replace(int(old[1]), stub)
+                whole.append(int(old[1]))
+        for_each(lambda old: self._replace(old, stub), whole)
 
     def _create_remote(self, number: int, content: bytes) -> bool:
         fs, path = self.folder.remote(_name(number))

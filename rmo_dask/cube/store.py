@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import dask.array as da
@@ -100,8 +101,9 @@ def _blocks(places: pd.DataFrame, parts: dict[str, Part], features: int) -> list
     codes, names = pd.factorize(places["part"])
     rows = places["row"].to_numpy()
     most = max(1, BLOCK_BYTES // (FLOAT.itemsize * max(features, 1)))
+    height = ceil(len(rows) / ceil(len(rows) / most)) if len(rows) else 1
     blocks = []
-    for block in np.array_split(np.arange(len(rows)), max(1, -(-len(rows) // most))):
+    for block in np.split(np.arange(len(rows)), range(height, len(rows), height)):
         held = {code: np.flatnonzero(codes[block] == code) for code in np.unique(codes[block])}
         blocks.append(
             [_Piece(parts[names[code]], rows[block[at]], at) for code, at in held.items()]

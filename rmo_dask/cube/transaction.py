@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pandas as pd
 
-from rmo_dask.cube.folder import Folder
+from rmo_dask.cube.folder import Folder, for_each
 from rmo_dask.cube.leases import Lease, writers
 from rmo_dask.cube.manifest import (
     ERASED,
@@ -117,9 +117,9 @@ def sweep(store: Folder) -> None:
     held = {part.name for part in manifest.parts} if manifest else set()
     dropped = set(manifest.dropped if manifest else ())
     abandoned = leased.intersection(manifest.abandoned if manifest else ())
-    for part in parts:
-        if part[0] not in held and (part[0] in dropped or part[1] not in leased - abandoned):
-            (store / PARTS).remove(part[0])
+    running = leased - abandoned
+    unowned = {part[0] for part in parts if part[0] in dropped or part[1] not in running}
+    for_each((store / PARTS).remove, unowned - held)
     for writer in abandoned:
         (store / WRITERS).remove(f"{writer}.json")
     if manifest and manifest.oldest:

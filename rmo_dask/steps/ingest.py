@@ -16,7 +16,7 @@ from rmo_dask.prep.quality import assess
 from rmo_dask.readers.barcodes import superseded
 from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
-from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.runtime.errors import InputError, counted, listing
 from rmo_dask.runtime.locations import Location, redact
 from rmo_dask.runtime.progress import progress
 from rmo_dask.sources.annotation import annotation_for
@@ -112,7 +112,3 @@ def _report(added: Added, store: Location, skipped: list[str], failed: dict[str,
         f"{added.total:,}",
         added.version,
     )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

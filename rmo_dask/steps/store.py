@@ -9,9 +9,8 @@ from rmo_dask.cube import upkeep
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import current
 from rmo_dask.readers.sheet import read_sheet
-from rmo_dask.runtime.errors import listing
+from rmo_dask.runtime.errors import counted, listing
 from rmo_dask.runtime.locations import Location, redact
-from rmo_dask.steps.ingest import counted
 
 log = logging.getLogger(__name__)
 
