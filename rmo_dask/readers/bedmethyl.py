@@ -22,10 +22,13 @@ from rmo_dask.sources.sites import Sites, array_sites
 
 _BLOCK = 8 << 20
 _HEAD = 1 << 14
-# Chromosome, start, end, modification, score, strand, thickStart and thickEnd.
+_PAD = rb'[ "]{0,4}'
+# After the chromosome: start, end, modification, score, strand, thickStart and thickEnd.
+_CELLS = (rb"\d+", rb"\d+", rb"[^\t\r\n]{1,60}?", rb"[\d.]+", rb"[-+.]", rb"\d+", rb"\d+")
 _FIRST_ROW = re.compile(
-    rb'^[ "]*[^\s,;"]+"?([\t,; ])[ "]*\d+"?\1[ "]*\d+"?\1[^\t\r\n]+?\1[ "]*[\d.,]+"?\1'
-    rb'[ "]*[-+.]"?\1[ "]*\d+"?\1[ "]*\d+"?\1[^\r\n]*',
+    rb'^%b[^\s,;"]+%b([\t,; ])' % (_PAD, _PAD)
+    + b"".join(_PAD + cell + _PAD + rb"\1" for cell in _CELLS)
+    + rb"[^\r\n]*",
     re.MULTILINE,
 )
 _CHROMOSOME, _START, _CODE, _STRAND, _READS, _PERCENT, _MODIFIED = "0 1 3 5 9 10 11".split()  # noqa: SIM905

@@ -93,8 +93,8 @@ def decode(layout: Layout, green: Scan, red: Scan) -> tuple[np.ndarray, np.ndarr
         places = np.stack([layout.methylated[block], layout.unmethylated[block]])
         signals = means.take(places)
         shares = tails.take(signals + (places >= len(green.means)) * _LEVELS)
-        np.minimum(*shares, out=p[block])
-        np.add(*signals, out=intensity[block], dtype=np.float32)
+        np.minimum(shares[0], shares[1], out=p[block])
+        np.add(signals[0], signals[1], out=intensity[block], dtype=np.float32)
         intensity[block][np.isnan(p[block])] = np.nan
         np.divide(signals[0], intensity[block] + _OFFSET, out=beta[block])
     return beta, p, intensity

@@ -145,7 +145,7 @@ def read_sheets(
         source
         for source in found
         if not any(source.path.resolve() == other.path.resolve() for other in named)
-        and (gdc.kind_of(first_rows(source)) or _GDC_SHEETS)[0] in _GDC_SHEETS
+        and not _is_by_product(first_rows(source))
     ]
     grids = [_grid(source) for source in (*others, *named)]
     having = [grid for grid in grids if label_column and grid.header(key_of(label_column))]
@@ -167,6 +167,13 @@ def recognises(source: Source) -> bool:
     return gdc.kind_of(rows) is not None or (
         not _lists_probes(rows) and header_row(rows) is not None
     )
+
+
+def _is_by_product(rows: Sequence[Row]) -> bool:
+    """GDC's lesser tables, and a prediction table that was saved beside its inputs."""
+    kind = gdc.kind_of(rows)
+    predictions = any({"sample", "call", "best", "score"} <= set(row.cells) for row in rows[:1])
+    return predictions or (kind is not None and kind[0] not in _GDC_SHEETS)
 
 
 def _grid(source: Source) -> Grid:

@@ -16,9 +16,12 @@ log = logging.getLogger(__name__)
 
 _DAYS_IN = {"os_days": 1.0, "os_months": 365.25 / 12, "os_years": 365.25}
 # Names that mean a role only if every cell fits it.
-_PERHAPS_TYPE = ("tissuetype", "type", "status", "condition", "samplegroup", "group")
-_PERHAPS_TYPE += ("geosampletype", "diseasestate", "diseasestatus", "tissue")
+_PERHAPS_TYPE = (
+    *("tissuetype", "type", "status", "condition", "samplegroup", "group"),
+    *("geosampletype", "diseasestate", "diseasestatus", "tissue"),
+)
 _PERHAPS_EVENT = ("os", "event", "dead", "death", "deceased")
+_CASE_OR_NOT = r"(?i)case|control|yes|no|true|false|[01yn]?"
 _PREPARATION = r"(?i)ffpe|ff|(fresh|snap)?[ _-]?(frozen)?|g?dna|rna|tissue|biopsy|resection"
 _RESERVED = {
     *("sample", schema.INTENSITY, schema.DETECTION_P, schema.DEPTH),
@@ -81,7 +84,9 @@ def _labels(
 
 def _text(grid: Grid, role: str) -> pd.Series | None:
     header = grid.role(role)
-    if header is None:
+    if header is None or (
+        values.key_of(header) == "case" and grid.cells[header].str.fullmatch(_CASE_OR_NOT).all()
+    ):
         return None
     # One patient or cohort spelt two ways would otherwise be on both sides of a validation.
     return values.tidy_labels(grid.cells[header]).rename(header)

@@ -26,7 +26,7 @@ NAMES = {
         "sample_type": "sampletype tumournormal tumornormal",
         "cohort": "cohort study dataset",
         "platform": "platform arraytype",
-        "patient": "patient patientid bcrpatientbarcode caseid case subject subjectid donor "
+        "patient": "patient bcrpatientbarcode patientid caseid case subject subjectid donor "
         "donorid person individual participant participantid geopatient",
         "purity": "purity tumourpurity tumorpurity puritypercent puritypct tumourcontent "
         "tumorcontent tumourfraction tumorfraction",
@@ -89,7 +89,9 @@ def header_row(rows: Sequence[Row]) -> int | None:
 
 def grid_of(rows: Sequence[Row], at: int, name: str) -> Grid:
     header = list(rows[at].cells)
-    body = [row for row in rows[at + 1 :] if row.cells != header]
+    body = [row for row in rows[at + 1 :] if row.cells != header and any(map(key_of, row.cells))]
+    if body and key_of(body[-1].cells[0]) in ("total", "grandtotal"):
+        body.pop()
     if not body:
         raise InputError(f"{name} has a header but no samples.")
     longer = [row for row in body if len(row.cells) > len(header)]

@@ -107,7 +107,9 @@ def listing_of(
     if (names == "").any():
         lines = listing(names.index[names == ""])
         log.warning("%s, line %s: left out for want of a sample name.", grid.name, lines)
-    repeated = columns.set_axis(range(columns.shape[1]), axis=1).assign(n=names, f=files)
+    # An array may have a row for each of its two files.
+    details = columns.drop(columns=grid.role("file") or [])
+    repeated = details.set_axis(range(details.shape[1]), axis=1).assign(n=names, f=files)
     kept = (names != "") & ~(again := repeated.duplicated() & (names != ""))
     if again.any():
         log.warning("%s repeats the row of %s.", grid.name, listing(names[again].unique()))
@@ -151,6 +153,9 @@ def _files(grid: Grid) -> pd.Series:
     if header := grid.role("file"):
         # Either kind of slash divides a Windows path.
         files = grid.cells[header].map(lambda c: "" if is_blank(c) else PureWindowsPath(c).name)
+        files = files.map(lambda file: _stem(file) if ".idat" in file.lower() else file)
+        if sample := grid.role("sample"):  # a file of several samples names none of them
+            files = files.where(grid.cells[sample].groupby(files).transform("nunique") == 1, "")
     if header := grid.role("alias"):
         files = grid.cells[header].where(grid.cells[header] != "", files)
     slide, well = grid.role("slide"), grid.role("well")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 
@@ -32,12 +33,13 @@ _SAMPLE_TYPES = (
     (NORMAL, r"\b(tumou?r|cancer) free"),
     (METASTASIS, r"^(m|tm)$|\b(mets?\b|metasta)"),
     (TUMOUR, r"^(t|tp)$|\b(tumou?r|primary|cancer|malignant|recurren|relapse)|(carcin|sarc)oma"),
+    (TUMOUR, r"\b(cell lines?|xenograft|pdx)\b"),
 )
 
 
 def key_of(text: str) -> str:
     """A name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", text.casefold())
+    return re.sub(r"[\W_]+", "", _plain(text))
 
 
 def is_blank(text: str) -> bool:
@@ -59,7 +61,7 @@ def sample_type(text: str) -> str:
     """One of SAMPLE_TYPES, or "" for unknown. Otherwise ValueError."""
     if is_blank(text):
         return ""
-    words = " ".join(re.findall(r"[^\W_]+", text.casefold()))
+    words = " ".join(re.findall(r"[^\W_]+", _plain(text)))
     for meaning, pattern in _SAMPLE_TYPES:
         if re.search(pattern, words):
             return meaning
@@ -90,16 +92,23 @@ def without_thousands(cells: pd.Series) -> pd.Series:
 
 
 def tidy_labels(labels: pd.Series, label_map: Mapping[str, str] | None = None) -> pd.Series:
-    """Labels mapped, and those that differ only by case or spacing in their commonest spelling."""
+    """Labels mapped, and those that differ by case, spaces or a full stop spelt one way."""
     renamed = {label_key(old): new for old, new in (label_map or {}).items()}
     spaced = [" ".join(label.split()) for label in labels]
     mapped = [renamed.get(label_key(label), "" if is_blank(label) else label) for label in spaced]
     counts = Counter(mapped)
-    # Lower case wins a tie, and the map's own spellings win outright.
-    ranked = [*sorted(counts, key=lambda label: (counts[label], label)), *renamed.values()]
+    # The shortest and then lower case win a tie, and the map's own spellings win outright.
+    ranked = [
+        *sorted(counts, key=lambda label: (counts[label], -len(label), label)),
+        *renamed.values(),
+    ]
     spelling = {label_key(label): label for label in ranked}
     return pd.Series([spelling[label_key(label)] for label in mapped], labels.index, object)
 
 
 def label_key(label: str) -> str:
-    return " ".join(label.casefold().split())
+    return " ".join(_plain(label).split()).rstrip(".")
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -14,7 +14,7 @@ from rmo_dask.sources.manifest import given_manifest
 if TYPE_CHECKING:
     import xarray as xr
 
-_UNPLACED = {"chromosome": "", "position": -1, "gene": "", "design": ""}
+_UNPLACED: dict[str, str | int] = {"chromosome": "", "position": -1, "gene": "", "design": ""}
 # Arrays lose a few probes between releases of their manifest, and one stray id must not cost
 # the download of every larger array.
 _COVERS = 0.999

@@ -37,7 +37,7 @@ _HEADER_WITHIN = 100  # lines
 _LONGEST_LINE = 100_000
 _MOST_HELD = 5  # each array's, and a user's
 _MOST_ROWS = 5_000_000
-_ABSENT = ["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", ".", "*", "-", "--"]
+_ABSENT = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".", "*", "-", "--"]
 
 
 def read_manifest(file: Location) -> pd.DataFrame:
@@ -180,8 +180,12 @@ def _mapped(cells: pd.Series, convert: Callable[[str], str]) -> np.ndarray:
 
 def _whole_numbers(cells: pd.Series, file: Location) -> np.ndarray:
     numbers = pd.to_numeric(cells, errors="coerce")
-    wrong = cells[cells.notna() & ~(numbers.between(-1, 2**31 - 1) & (numbers % 1 == 0))]
-    wrong = wrong[wrong.str.strip() != ""]
+    odd = cells[cells.notna() & ~(numbers % 1 == 0)].str.strip()
+    # A spreadsheet groups the digits, with whichever mark its country uses.
+    plain = odd.str.replace(r"[,.'\s](?=\d{3}(?!\d))", "", regex=True)
+    numbers = numbers.mask(cells.index.isin(odd.index), pd.to_numeric(plain, errors="coerce"))
+    known = cells.notna() & ~cells.index.isin(odd.index[odd == ""])
+    wrong = cells[known & ~(numbers.between(-1, 2**31 - 1) & (numbers % 1 == 0))]
     if len(wrong):
         raise InputError(
             f'{redact(file)}: the {cells.name} "{wrong.iloc[0]}" is not a plain whole number.'

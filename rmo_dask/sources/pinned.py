@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,9 @@ from rmo_dask.runtime.errors import SetupError
 log = logging.getLogger(__name__)
 
 _HOST = "https://raw.githubusercontent.com"
+# A download that failed is not tried again for each of a batch's files.
+_FAILURE_LASTS = 60.0  # seconds
+_failures: dict[str, tuple[float, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -73,12 +77,15 @@ def fetch_pinned(download: Download, *, network: bool = True) -> Path:
             return copy
         problems.append(f"{copy} is damaged, or is not the pinned version.")
     target = cache_folder() / download.path
-    try:
-        if network:
+    retry_at, failure = _failures.get(download.url, (0.0, ""))
+    if network and time.monotonic() >= retry_at:
+        try:
             _write_whole(target, lambda staged: _download(download, staged))
             return target
-    except SetupError as error:
-        problems.append(str(error))
+        except SetupError as error:
+            failure = str(error)
+            _failures[download.url] = (time.monotonic() + _FAILURE_LASTS, failure)
+    problems += [failure] if failure else []
     raise SetupError(
         f"{' '.join(problems)} Download {download.url} and save it as {target}, "
         f"or as {download.path} in the folder that RMO_DATA_DIR names.".lstrip()

@@ -66,7 +66,7 @@ class _Haul:
         )
         # Where names cannot be traced to accessions, only their number shows a repeat.
         fits = not self.names or len(self.names) + len(names) <= len(self.samples)
-        if fits and self.names.keys().isdisjoint(names):
+        if names and fits and self.names.keys().isdisjoint(names):
             self.files.append(file)
             self.names |= {accession: file.name} if alone else names
 
@@ -90,7 +90,14 @@ def fetch_series(series: Series, folder: Path, assay: str, *, raw: bool) -> pd.D
             f"{series.accession} has no {haul.assay.name} values that can be read. "
             f"{' '.join(haul.reasons[-4:])} Its files are in {work}."
         )
-    if haul.wanting:
+    if untraced := [name for name in haul.names if name not in samples.index]:
+        log.warning(
+            "%s: the columns %s cannot be traced to accessions, so their rows in the sample sheet "
+            "are blank.",
+            series.accession,
+            listing(untraced),
+        )
+    elif haul.wanting:
         lacking = listing(samples.index.difference(list(haul.names)))
         log.warning("%s has no values that can be read for %s.", series.accession, lacking)
     _publish(haul.files, folder)

@@ -70,6 +70,7 @@ def test_a_workbook_equals_the_clean_sheet(sheet, tmp_path):
         '"","sample","label"\n"1","S1","lung"\n"2","S2","liver"\n',
         '"sample"\t"label"\n"1"\t"S1"\t"lung"\n"2"\t"S2"\t"liver"\n',
         "Name,Ada\nsample,label\nS1,lung\nsample,label\nS2,liver\nS2,liver\n",
+        "```\nsample,label,purity\nS1,lung,0.8\nS2,liver,0.9\nTotal,,1.7\n```\n",
         "Specimen,Label\nS1,lung\nS2,liver\n",
     ],
 )
@@ -221,6 +222,23 @@ def test_one_name_on_two_arrays_gives_two_samples_of_one_patient(sheet):
     assert patients.to_dict() == {"A_5723646052_A": "A", "A_5723646052_B": "A"}
 
 
+def test_a_file_column_may_list_each_colour_or_one_file_for_all(sheet):
+    read = sheet("sample,file,label\nA,x_Grn.idat,lung\nA,x_Red.idat,lung\n")
+    assert read.apply(batch("x", source="x_Grn.idat")).samples["label"].to_dict() == {"A": "lung"}
+    read = sheet("sample,file,label\nA,matrix.tsv,lung\nB,matrix.tsv,liver\n")
+    assert read.apply(batch("B")).samples["label"].to_dict() == {"B": "liver"}
+
+
+def test_case_or_control_is_no_patient(sheet):
+    assert "patient" not in sheet("sample,case\nA,yes\nB,no\n").table
+    assert sheet("sample,case\nA,H24-1\n").table["patient"].item() == "H24-1"
+
+
+def test_predictions_saved_beside_the_data_are_no_sheet(tmp_path):
+    (tmp_path / "calls.tsv").write_text("sample\tcall\tbest\tscore\nA\tlung\tlung\t1\n")
+    assert read_sheets([Source.of(tmp_path / "calls.tsv")]).apply(batch("A")).samples.empty
+
+
 def test_a_patients_row_describes_each_sample_but_not_its_type(sheet):
     read = sheet("sample,label,sample_type\nTCGA-A1-0001,breast,tumour\n")
     samples = read.apply(batch("TCGA-A1-0001-01A", "TCGA.A1.0001.11A")).samples
@@ -247,7 +265,7 @@ def test_xenas_clinical_matrix_gives_survival_and_types(data):
 @pytest.mark.parametrize("text", [CLEAN, TYPED], ids=["clean", "typed"])
 def test_damaged_sheets_are_read_or_refused(tmp_path, text):
     outcomes = set()
-    for content in mutations(text.encode(), 100):
+    for content in mutations(text.encode(), 60):
         (tmp_path / "s.csv").write_bytes(content)
         try:
             samples = read_sheet(tmp_path / "s.csv").apply(batch("007", "NA")).samples

@@ -92,8 +92,9 @@ def test_the_450k_file_agrees_with_the_pinned_27k_on_positions(data):
         ("m.csv", ILLUMINA.replace(",", ";").replace("RBL2;", "").encode("utf-8-sig")),
         ("m.txt", ILLUMINA.replace(",", "\t").replace("\n", "\r\n\r\n").encode("utf-16")),
         ("m.csv", ILLUMINA.upper().replace("[CONTROLS]", "[Controls]").encode()),
+        ("m.csv", ILLUMINA.replace("53434200", '"53,434,200"').encode()),
     ],
-    ids=["plain", "gzip", "semicolons", "UTF-16", "upper case"],
+    ids=["plain", "gzip", "semicolons", "UTF-16", "upper case", "grouped digits"],
 )
 def test_illuminas_manifest_is_read_however_it_was_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

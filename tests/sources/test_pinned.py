@@ -46,6 +46,13 @@ def test_other_contents_are_refused_and_not_kept(archives, cache):
     assert not [path for path in cache.rglob("*") if path.is_file()]
 
 
+def test_a_failed_download_is_not_tried_again_at_once(archives):
+    for _ in range(3):
+        with pytest.raises(SetupError, match="answered 404"):
+            fetch_pinned(HELLO)
+    assert len(archives.requests) == 1
+
+
 def test_a_damaged_copy_is_replaced(archives):
     archives.files[PATH] = b"hello\n"
     fetch_pinned(HELLO).write_bytes(b"hel")
