@@ -89,7 +89,7 @@ def _score_cube(model: Model, cube: "xr.Dataset") -> pd.DataFrame:
     import dask
     import dask.array as da
 
-    from rmo_dask.runtime.execution import compute
+    from rmo_dask.runtime.execution import compute, current_client
 
     values = values_of(cube)
     positions = cube.get_index(values.dims[1]).get_indexer(model.features)
@@ -110,7 +110,8 @@ def _score_cube(model: Model, cube: "xr.Dataset") -> pd.DataFrame:
     shared = dask.delayed(model, traverse=False), dask.delayed(columns)
     tasks = [dask.delayed(_score_block)(*shared, *block) for block in zip(*lazy, strict=True)]
     # The model travels in the graph, once, so that it survives the loss of any worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4 GiB"}):
+    roomy = {"distributed.admin.large-graph-warning-threshold": "4 GiB"}
+    with dask.config.set(roomy if current_client() else {}):
         return pd.concat(compute(*tasks, what="Predicting"))
 
 

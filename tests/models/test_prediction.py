@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,3 +69,15 @@ def test_a_model_of_precursors_refuses_mature_ids(pattern):
     mature = cube.assign_coords(mirna=[pattern.format(n) for n in range(cube.sizes["mirna"])])
     with pytest.raises(InputError, match=r"mature miRNA ids.*trained on precursor ids"):
         train(cube, "cascade").predict(mature)
+
+
+def test_a_fresh_process_can_predict_twice_on_a_lazy_cube(model, tmp_path):
+    model.save(tmp_path / "model")
+    script = """
+import sys
+from rmo_dask import load_model
+from rmo_dask.cube.simulate import simulate_cube
+model, cube = load_model(sys.argv[1]), simulate_cube(probes=400).chunk()
+assert model.predict(cube).equals(model.predict(cube))
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
