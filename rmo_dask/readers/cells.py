@@ -1,6 +1,7 @@
-"""Blocks of lines to numbers: by Arrow where they are regular, and cell by cell where not."""
+"""Blocks of lines to numbers: in bulk where they are regular, and cell by cell where not."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -44,22 +45,54 @@ def read_line(stream: IO[bytes], name: str) -> bytes:
 
 def blocks_of(start: bytes, stream: IO[bytes], width: int, name: str) -> Iterator[bytes]:
     """Runs of whole lines: `start`, and then the rest of the stream."""
-    size = BLOCK_BYTES * (4 if 200 < width <= _MOST_ARROW_COLUMNS else 1)
+    size = BLOCK_BYTES * (4 if width > 2000 else 1)
     while block := b"".join((start, stream.read(size), read_line(stream, name))):
         yield block
         start = b""
 
 
-def parse(block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequence[int]) -> Block:
-    """The columns at positions `texts` and `numbers`."""
+def parse(
+    block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequence[int], *, large: bool
+) -> Block:
+    """The columns at positions `texts` and `numbers`, by the quickest parser that copes."""
     regular = layout.dialect.separator != layout.dialect.decimal and not layout.dialect.thousands
-    if regular and layout.width > max([*texts, *numbers]):
+    regular &= layout.width > max([*texts, *numbers])
+    if regular and large and (scanned := _by_kernel(block, layout, texts, numbers)):
+        return scanned
+    ends = np.frombuffer(block, np.uint8)
+    lines = max(np.count_nonzero(ends == ord(end)) for end in "\r\n")
+    if lines * layout.width > 4 * len(block) + (1 << 22):
+        raise BadLine(0, "the lines from here on are mostly empty, or far shorter than the header")
+    if regular:
         by = _by_column if layout.width <= _MOST_ARROW_COLUMNS else _by_line
-        try:
+        with suppress(pa.ArrowInvalid):
             return by(block, layout, texts, numbers)
-        except pa.ArrowInvalid:
-            pass
     return _by_cell(block, layout, texts, numbers)
+
+
+def _by_kernel(
+    block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequence[int]
+) -> Block | None:
+    from rmo_dask.readers.cell_kernel import EMPTY, FIRST_TEXT, SKIP, scan
+
+    slots = np.full(layout.width, SKIP)
+    slots[layout.named :] = EMPTY
+    slots[np.asarray(numbers)] = np.arange(len(numbers))
+    slots[np.asarray(texts, int)] = FIRST_TEXT - np.arange(len(texts))
+    text = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
+    most = len(text) // layout.width + 1
+    values = np.empty((most, len(numbers)), np.float32)
+    spans = np.empty((most, len(texts), 2), np.int64)
+    marks = ord(layout.dialect.separator), ord(layout.dialect.decimal)
+    lines = scan(text, *marks, slots, values, spans)
+    if lines < 0:
+        return None
+    found = [
+        pa.array([block[start:stop].decode(errors="replace") for start, stop in column])
+        for column in spans[:lines].swapaxes(0, 1).tolist()
+    ]
+    rows = values[:lines]
+    return Block(found, rows.T if layout.samples_in_rows else np.ascontiguousarray(rows.T))
 
 
 def _by_column(block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequence[int]) -> Block:
@@ -117,8 +150,6 @@ def _by_line(block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequen
 @np.errstate(over="ignore")
 def _by_cell(block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequence[int]) -> Block:
     lines = decoded(block).removesuffix("\n").split("\n")
-    if len(lines) * len(numbers) > 4 * len(block) + (1 << 22):
-        raise BadLine(0, "the lines from here on are mostly empty, or far shorter than the header")
     found = [[""] * len(lines) for _ in texts]
     values = np.full((len(lines), len(numbers)), np.nan, np.float32)
     needed = max([*texts[:1], *numbers]) + 1
@@ -128,6 +159,8 @@ def _by_cell(block: bytes, layout: Layout, texts: Sequence[int], numbers: Sequen
             continue
         for column, position in zip(found, texts, strict=True):
             column[offset] = cells[position] if position < len(cells) else ""
+        if len(cells) == 1 and offset < len(lines) - 1 and is_feature(cells[0]):
+            continue  # an id with no values; at the very end it may be a cut
         try:
             if len(cells) < needed or len(trimmed(cells)) > layout.named:
                 raise ValueError(_ragged(cells, layout))
@@ -165,6 +198,6 @@ def _numbers(cells: list[str], layout: Layout, positions: Sequence[int]) -> list
             values.append(number(cells[position], layout.dialect.thousands))
         except ValueError:
             name = next(h.name for h in layout.headings if h.position == position)
-            cell = cells[position][:40].encode("unicode_escape").decode()
+            cell = repr(cells[position][:40])[1:-1]
             raise ValueError(f'"{cell}" in column {name or position + 1} is not a number') from None
     return values

@@ -25,7 +25,7 @@ _ROLES = {
     METHYLATED: rf"methylated{_SIGNAL}(?:_\(m\))?|\bmeth{_SIGNAL}|signal_b|\bm",
     BETA: r"\b(?:avg|average)_beta(?:_values?)?|\bbeta_values?",
     COUNT: r"\b(?:read|raw)_counts?",
-    RPM: r"\breads_per_million\w*",
+    RPM: r"\breads_per_million(?:_mi_rnas?)?(?:_mapped)?",
     TOTAL: r"\b(?:total_)?intensity",
     OTHER: r"\bcross_mapped|\b(?:avg_)?nbeads(?:_[ab])?|\bbead_stde(?:rr|v)(?:_[ab])?"
     r"|\bnarrays|\barray_stdev|\bsignal_(?:cy[35]|red|grn|green)",
@@ -48,10 +48,16 @@ _ANNOTATION = re.compile(
     r"unnamed\d+|index|row(names?|id|number)?|(probe|target|ilmn|gene|entrez(gene)?)(id)?[ab]?|gid"
     r"|chr|chrom|(cpg)?chromosome(3[678])?|cpgchrm|seqnames|mapinfo|pos|(tss)?position(totss)?"
     r"|(cpg|chrom|probe)?(start|beg|end|stop)|(genomic|cpg|cgi|tss)?coordinate(3[678])?"
-    r"|(chr|start|end|pos|strand)hg(19|38)|width|strand|(genome)?build|refseq|dista?na?ce(totss)?"
-    r"|distanace|disttotss|minorallelefrequency|(snp|probe|cpg|sbe)?maf|address[ab]?(id)?"
+    r"|(chr|start|end|pos|strand)hg(19|38)|width|strand|dista?na?ce(totss)?"
+    r"|distanace|disttotss|address[ab]?(id)?"
     r"|gene(symbol|names?|type)|symbol|ucsc\w+|probesnps(10)?|enhancer|dhs|randomloci|phantom\w*"
-    r"|methyl(27|450)loci|mean|average|median|sd|stdev|variance|logfc|adjpval|fdr|deltabeta"
+    r"|methyl(27|450)loci|name|notes?|comments?|snps?|\w*cpgislands?(name)?|hmmisland"
+    r"|\w*(probe|source|forward)seq(uence)?|regulatoryfeature\w*"
+)
+# These alone may hold fractions: a column of betas called POS is a positive control.
+_STATISTIC = re.compile(
+    r"minorallelefrequency|(snp|probe|cpg|sbe)?maf|mean|average|median|sd|stdev|variance|logfc"
+    r"|adjpval|fdr|deltabeta|refseq|(genome)?build"
 )
 _MANIFEST = re.compile(r"addressa(id)?|alleleaprobeseq|infiniumdesigntype")
 
@@ -107,11 +113,13 @@ Part = tuple[Heading, str, str]  # with its sample's name and its role
 
 def _is_annotation(heading: Heading) -> bool:
     name = squeezed(heading.field or heading.name)
+    if _STATISTIC.fullmatch(name):
+        return True
     if _ANNOTATION.fullmatch(name):
-        return not (name.startswith("unnamed") and _has_fractions(heading))
+        return not _has_fractions(heading)
     if heading.first is None:
         return False
-    counting = len(heading.first) > 4 and (np.diff(heading.first) == 1).all()
+    counting = len(heading.first) > 4 and (heading.first[1:] == heading.first[:-1] + 1).all()
     unused = not heading.name and np.isnan(heading.first).all()
     return bool(counting or unused) and not heading.field
 
@@ -137,14 +145,11 @@ def _split(heading: Heading) -> tuple[str, str]:
 def _without_false_signals(parts: list[Part]) -> list[Part]:
     """A sample may be called "Fully methylated" or "12_M". Signals are large and come in pairs."""
     signals = [h for h, _, role in parts if role in (METHYLATED, UNMETHYLATED)]
-    roles = {role for _, _, role in parts}
+    paired = len({role for _, _, role in parts} & {METHYLATED, UNMETHYLATED}) == 2
     large = any(h.first is not None and (h.first > 100).any() for h in signals)
-    paired = {METHYLATED, UNMETHYLATED} <= roles
-    plain = any(role == VALUE and h.first is not None for h, _, role in parts)
-    spelt_out = any(re.search("signal|ylated", h.field or h.name, re.I) for h in signals)
-    if (large and (paired or spelt_out)) or (
-        paired and spelt_out and not plain and not any(map(_has_fractions, signals))
-    ):
+    certain = any(re.search("signal|intensit", h.field or h.name, re.I) for h in signals)
+    spelt_out = any("ylated" in (h.field or h.name).lower() for h in signals)
+    if certain or (large and (paired or spelt_out)):
         return parts
     return [
         (h, h.name, VALUE) if role in (METHYLATED, UNMETHYLATED) else (h, name, role)
@@ -158,10 +163,8 @@ def _leading_roles(parts: list[Part]) -> set[str]:
     for role in (BETA, RPM, COUNT):
         if counts[role]:
             return {role}
-    betas = sum(
-        role == VALUE and _has_fractions(h) and np.nanmax(np.abs(h.first)) <= 100  # type: ignore[arg-type]
-        for h, _, role in parts
-    )
+    plain = [h for h, _, role in parts if role == VALUE and _has_fractions(h)]
+    betas = sum(h.first is not None and not (h.first > 100).any() for h in plain)
     return {METHYLATED} if counts[METHYLATED] > betas else {VALUE}
 
 
@@ -192,7 +195,9 @@ def _check_names(samples: list[Sample], source: Source) -> None:
 
 def _attach(parts: list[Part], samples: list[Sample], source: Source) -> None:
     """Give each column to the sample that it names, or else to the one that it follows."""
-    named = {squeezed(s.name): s for s in samples} | {s.name: s for s in samples}
+    last_words = {s.name.rpartition(" ")[2]: s for s in samples}  # "SAMPLE 1" has "1.Signal_A"
+    named = last_words if len(last_words) == len(samples) else {}
+    named |= {squeezed(s.name): s for s in samples} | {s.name: s for s in samples}
     starts = [next(iter(sample.columns.values())).position for sample in samples]
     for heading, name, role in parts:
         owner = named.get(name) or named.get(squeezed(name))

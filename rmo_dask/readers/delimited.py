@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -21,11 +22,12 @@ from rmo_dask.readers.layout import Layout, holds_features, layout_of
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.source import Source
 from rmo_dask.readers.table import Table, batches, check_size
-from rmo_dask.readers.text import open_text
+from rmo_dask.readers.text import decoded, open_text
 from rmo_dask.runtime.errors import InputError
 
+LARGE_BYTES = 96 << 20  # from here the compiled parser repays its import
 _MOST_PREAMBLE_LINES = 1000
-_PREVIEW_LINES = 60
+_PREVIEW_LINES = 40
 _PREVIEW_BYTES = 4 << 20
 
 
@@ -39,8 +41,10 @@ class _Body:
     def parsed(self, texts: Sequence[int], numbers: Sequence[int]) -> Iterator[tuple[int, Block]]:
         """Each block, after the number of lines before it."""
         done = 0
+        large = self.source.path.stat().st_size > LARGE_BYTES and self.layout.width > 4
+        work = partial(parse, layout=self.layout, texts=texts, numbers=numbers, large=large)
         try:
-            for block in ahead(lambda text: parse(text, self.layout, texts, numbers), self.blocks):
+            for block in ahead(work, self.blocks):
                 yield done, block
                 done += block.values.shape[1]
         except BadLine as error:
@@ -49,9 +53,8 @@ class _Body:
 
 
 def recognises(source: Source) -> bool:
-    with open_text(source) as stream:
-        if geo.is_series(stream.read(geo.SIGNATURE_BYTES)):
-            return True
+    if geo.recognises(source):
+        return True
     with open_text(source) as stream:
         return any(map(holds_features, _preview(stream, source.name, lines_of_values=0)))
 
@@ -138,7 +141,7 @@ def _by_sample(body: _Body, grid: Grid) -> Table:
         grid.add(block.values.T, series=done)
         columns = [column.to_pylist() for column in block.texts]
         for offset, values in enumerate(block.values.T):
-            cells = [column[offset].strip() for column in columns]
+            cells = [decoded(column[offset].encode()).strip() for column in columns]
             name = cells[0] if keys else ""
             if name or not np.isnan(values).all():
                 headings.append(Heading(done + offset, name, first=values[:40].copy()))

@@ -63,7 +63,9 @@ def _worksheets(source: Source) -> dict[str, bytes]:
     return {
         name: "".join(
             "\t".join(map(_text, row)) + "\n"
-            for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
         ).encode()
         for name in book.sheet_names
     }

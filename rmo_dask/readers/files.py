@@ -2,15 +2,18 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.readers import delimited, geo, idat
+from rmo_dask.readers import idat
 from rmo_dask.readers.ahead import ahead
 from rmo_dask.readers.details import described, has_labels, labelled
 from rmo_dask.readers.folders import Inventory, OnError
+from rmo_dask.readers.geo import Series
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.sheet import Sheet, read_sheets
 from rmo_dask.readers.source import Source
@@ -39,10 +42,12 @@ def read_files(
     with tempfile.TemporaryDirectory(prefix="rmo-") as scratch:
         found = Inventory(Path(scratch), options, on_error)
         found.add_all(paths)
-        files, series = _without_empty_series(list(_once_a_pair(found.data)))
+        series = found.series
+        files = _without_empty(list(_once_a_pair(found.data)), series)
         # --label-column may name a GEO characteristic, which no sheet has.
         own_labels = not (found.sheets or options.samples) or has_labels(series, options)
-        sheet = _sheet(found.sheets, options, own_labels=own_labels)
+        for_sheets = replace(options, label_column=None) if own_labels else options
+        sheet = _sheet(found.sheets, for_sheets, on_error)
         repeats = set() if replicates else sheet.superseded([source for source, _ in files])
         wanted = [file for file in files if file[0].path not in repeats]
         for source, batches in ahead(lambda file: _started(file, options), wanted):
@@ -57,9 +62,19 @@ def _raise(path: Path, error: InputError) -> None:
     raise error
 
 
-def _sheet(found: list[Source], options: ReadOptions, *, own_labels: bool) -> Sheet:
-    column = None if own_labels else options.label_column
-    return read_sheets(found, options.samples, label_column=column, label_map=options.label_map)
+def _sheet(found: list[Source], options: ReadOptions, on_error: OnError) -> Sheet:
+    """A bad sheet that merely lay in a folder is one bad file; the one that was named is fatal."""
+    labels: dict[str, Any] = {"label_column": options.label_column, "label_map": options.label_map}
+    with suppress(InputError):
+        return read_sheets(found, options.samples, **labels)
+    sound = []
+    for source in found:
+        try:
+            read_sheets([source])
+            sound.append(source)
+        except InputError as error:
+            on_error(Path(source.name), error)
+    return read_sheets(sound, options.samples, **labels)
 
 
 def _once_a_pair(files: list[File]) -> Iterator[File]:
@@ -73,19 +88,10 @@ def _once_a_pair(files: list[File]) -> Iterator[File]:
         yield source, reader
 
 
-def _without_empty_series(files: list[File]) -> tuple[list[File], list[geo.Series]]:
-    """A series matrix with no table describes the samples of the files beside it."""
-    found = {source: _series(source) for source, reader in files if reader is delimited}
-    series = [metadata for metadata in found.values() if metadata]
+def _without_empty(files: list[File], series: list[Series]) -> list[File]:
+    """A series matrix with no table only describes the samples of the files beside it."""
     empty = {metadata.name for metadata in series if metadata.is_empty}
-    return [file for file in files if file[0].name not in empty] or files, series
-
-
-def _series(source: Source) -> geo.Series | None:
-    try:
-        return geo.read_series(replace(source))
-    except InputError:  # it is raised again in its turn, when the file is read
-        return None
+    return [file for file in files if file[0].name not in empty] or files
 
 
 def _started(file: File, options: ReadOptions) -> tuple[Source, Iterable[Batch] | InputError]:

@@ -4,12 +4,13 @@ import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
 from rmo_dask.cube.manifest import is_store
-from rmo_dask.readers import bedmethyl, delimited, idat, parquet, sheet
+from rmo_dask.readers import bedmethyl, delimited, geo, idat, parquet, sheet
 from rmo_dask.readers.archives import is_archive, unpack
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.source import Source, expansion_limit
@@ -36,6 +37,12 @@ _DATA_NAME = re.compile(
     r".*\.(txt|tsv|csv|tab|dat|idat|bed|bedmethyl|parquet|xls[xmb]?|ods|tar|tgz|zip|gz|bz2|xz)",
     re.I,
 )
+_OTHER_KINDS = {
+    (b"RDX", b"X\n\0\0"): "an R data file. Save the matrix from R with write.csv",
+    (b"\x89HDF",): "an HDF5 file. Save the matrix as CSV or Parquet",
+    (b"BAM\1",): "a BAM file. Make a bedMethyl file from it with modkit pileup",
+    (b"<!DOCTYPE", b"<!doctype", b"<html"): "a web page, as a failed download leaves. Get it again",
+}
 _UNFINISHED = (".part", ".partial", ".crdownload")
 
 OnError = Callable[[Path, InputError], None]
@@ -50,6 +57,7 @@ class Inventory:
     on_error: OnError
     data: list[tuple[Source, ModuleType]] = field(default_factory=list)
     sheets: list[Source] = field(default_factory=list)
+    series: list[geo.Series] = field(default_factory=list)
     _passed_over: list[str] = field(default_factory=list)
     _seen: set[Path] = field(default_factory=set)
     _errors: int = 0
@@ -108,16 +116,19 @@ class Inventory:
             return
         if name.lower().endswith(_UNFINISHED):
             raise InputError(f"{source.name} is an unfinished download. Finish or remove it.")
-        if is_archive(source):
+        if not (named or _DATA_NAME.fullmatch(name) or _is_readable(source)):
+            self._passed_over.append(name)
+        elif is_archive(source):
             self._add_archive(source, nesting)
         elif reader := _format_of(source):
             self.data.append((replace(source), reader))  # a copy, which lets go of the head
+            if reader is delimited:
+                with suppress(InputError):  # it is raised again when the file is read
+                    self.series += filter(None, [geo.read_series(source)])
         elif sheet.recognises(source):
             self.sheets.append(source)
-        elif named or _DATA_NAME.fullmatch(name):
-            raise _unrecognised(source)
         else:
-            self._passed_over.append(name)
+            raise _unrecognised(source)
 
     def _add_archive(self, source: Source, nesting: int) -> None:
         if nesting >= MOST_NESTING:
@@ -149,9 +160,19 @@ def _check_exists(source: Source) -> None:
         raise InputError(f"{source.name} is a pipe or a device. Save it as a file first.")
 
 
+def _is_readable(source: Source) -> bool:
+    try:
+        return is_archive(source) or _format_of(source) is not None or sheet.recognises(source)
+    except InputError:
+        return False
+
+
 def _format_of(source: Source) -> ModuleType | None:
     if not source.head:
         raise InputError(f"{source.name} is empty.")
+    for magic, kind in _OTHER_KINDS.items():
+        if source.head.startswith(magic):
+            raise InputError(f"{source.name} is {kind}.")
     return next((reader for reader in FORMATS if reader.recognises(source)), None)
 
 
@@ -160,6 +181,6 @@ def _unrecognised(source: Source) -> InputError:
     start = " ".join(" ".join(row.cells[:4])[:60] for row in rows[:2])
     found = f'begins "{start}"' if start and start.isprintable() else "is not text"
     return InputError(
-        f"{source.name} is not an IDAT, a bedMethyl file, a sample sheet, or a table with probe ids "
-        f"(cg00000292) or miRNA ids (hsa-mir-21): it {found}. It may be damaged or of another kind."
+        f"{source.name} is not an IDAT, a bedMethyl file, a sample sheet, or a table with ids of "
+        f"probes (cg00000292) or miRNAs (hsa-mir-21): it {found}. It may be damaged."
     )

@@ -11,11 +11,11 @@ import pandas as pd
 
 from rmo_dask.cube.schema import NUMBER_COLUMNS, TEXT_COLUMNS
 from rmo_dask.readers.cells import read_line
+from rmo_dask.readers.excel import is_workbook
 from rmo_dask.readers.source import Source
 from rmo_dask.readers.text import decoded, open_text, split_line, trimmed
 from rmo_dask.runtime.errors import InputError, listing
 
-SIGNATURE_BYTES = 2048
 MOST_METADATA_BYTES = 512 << 20
 _MOST_CHARACTERISTICS = 2000
 _SIGNATURE = re.compile(rb'^"?!(?:Series|Sample)_\w+"? *([\t,;| ])', re.I | re.M)
@@ -81,15 +81,22 @@ def _cut_short(name: str) -> InputError:
     return InputError(f"{name} is cut short: it has no {_END.decode()}. Download it again.")
 
 
-def is_series(start: bytes) -> bool:
-    return _SIGNATURE.search(start) is not None
+def recognises(source: Source) -> bool:
+    return _separator(source) is not None
+
+
+def _separator(source: Source) -> str | None:
+    if b"!" not in source.head and not is_workbook(source):
+        return None
+    with open_text(source) as stream:
+        signature = _SIGNATURE.search(stream.read(2048))
+    return signature[1].decode() if signature else None
 
 
 def read_series(source: Source) -> Series | None:
     """None for any other kind of file."""
-    with open_text(source) as stream:
-        signature = _SIGNATURE.search(stream.read(SIGNATURE_BYTES))
-    if signature is None:
+    separator = _separator(source)
+    if separator is None:
         return None
     rows: list[list[str]] = []
     size = count = 0
@@ -107,7 +114,7 @@ def read_series(source: Source) -> Series | None:
                 line, count = line.rstrip(b"\r\n") + b" " + more, count + 1
                 if not more or len(line) > 1 << 20:
                     break
-            cells = trimmed(split_line(decoded(line), signature[1].decode()))
+            cells = trimmed(split_line(decoded(line), separator))
             if cells and cells[0].startswith("!"):
                 rows.append([cells[0].lower(), *cells[1:]])
     raise _cut_short(source.name)

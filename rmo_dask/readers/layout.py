@@ -18,6 +18,7 @@ _ID_HEADING = re.compile(
 )
 _DECLARES_BETAS = re.compile(rb"^\W?(TargetID|ID_REF)\b.*AVG_" + BETA.encode(), re.I)
 _AFTER_ID = re.compile(rb"""["']? *([\t;,|])|["']?( )""")
+_DIGITS = re.compile(r"[-+]?\d[\d.,]*")
 _PREVIEW_CELLS = 20_000
 
 
@@ -51,7 +52,7 @@ def layout_of(lines: Sequence[bytes], name: str) -> Layout | None:
         separator = _separator(lines, at)
         cells = split_line(decoded(line), separator)
         sample = [cell for cell in cells[:400] if cell]
-        below = _rows(lines, at + 1, separator)
+        below = _rows(lines, at + 1, separator, 5)
         if _DECLARES_BETAS.match(line):
             if not below:
                 raise InputError(f"{name} has a header but no values.")
@@ -77,13 +78,13 @@ def _separator(lines: Sequence[bytes], at: int) -> str:
     return separator_of([decoded(line[:4096]) for line in lines[at:]])
 
 
-def _rows(lines: Sequence[bytes], start: int, separator: str) -> list[list[str]]:
+def _rows(lines: Sequence[bytes], start: int, separator: str, most: int = 30) -> list[list[str]]:
     """A few of the rows from `start` that are not empty."""
     rows: list[list[str]] = []
     for line in lines[start:]:
         if any(cells := split_line(decoded(line), separator)) and not line.startswith((b"#", b"!")):
             rows.append(cells)
-            if len(rows) >= 40 or (len(rows) * len(cells) > _PREVIEW_CELLS and len(rows) > 4):
+            if len(rows) >= most or (len(rows) * len(cells) > _PREVIEW_CELLS and len(rows) > 4):
                 break
     return rows
 
@@ -98,16 +99,17 @@ def _by_probe(lines: Sequence[bytes], start: int, key: int, separator: str, name
     width = Counter(map(len, rows)).most_common(1)[0][0]
     filled = max(len(trimmed(row)) for row in rows if len(row) == width)
     names, fields = _header([trimmed(cells) for cells in above], key, filled)
-    if names and filled == len(names) + 1 and _lacks_first_heading(names, rows[0], key):
+    if names and len(names) == filled - 1 and _lacks_first_heading(names, rows[0], key):
         names = ["", *names]  # as R writes it
     dialect = _dialect(rows, separator)
-    named = len(names) if len(names) > 1 else filled
+    # Columns with no name may follow the ids: row numbers, when the ids come last.
+    named = filled if not names or key >= len(names) - 1 > 0 else len(names)
     headings = [
         Heading(i, _at(names, i), _at(fields, i), _numbers(rows, i, dialect))
         for i in range(named)
         if i != key
     ]
-    headings = [h for h in headings if not _is_row_number(h, key)]
+    headings = [h for h in headings if not (h.position < key < named / 2 and _is_whole(h))]
     if not names and sum(heading.first is not None for heading in headings) > 1:
         raise InputError(
             f"{name}, line {start + 1}: there are {filled - 1} values after the id, but no header "
@@ -116,10 +118,9 @@ def _by_probe(lines: Sequence[bytes], start: int, key: int, separator: str, name
     return Layout(dialect, len(above), width, named, key, headings)
 
 
-def _is_row_number(heading: Heading, key: int) -> bool:
-    return heading.position < key and (
-        heading.first is None or not np.nansum(np.modf(heading.first)[0])
-    )
+def _is_whole(heading: Heading) -> bool:
+    """Whole numbers to the left of the ids are row numbers."""
+    return heading.first is not None and not np.nansum(np.modf(heading.first)[0])
 
 
 def _holds_values(cells: list[str], key: int) -> bool:
@@ -140,8 +141,12 @@ def _header(above: list[list[str]], key: int, filled: int) -> tuple[list[str], l
     full = [row for row in rows if sum(map(bool, row)) * 2 >= filled and len(row) >= filled - 1]
     labelled = [row for row in rows if len(row) > 1 and _is_id_heading(_at(row, key))]
     plain = [row for row in full if not row[0].startswith(("#", "!", "["))]
-    if filled == 2:  # a lone cell is R's header if it is one word, and otherwise a title
-        plain = [row for row in plain if len(row) > 1 or not re.search(r"[\s:]", row[0])]
+    if filled == 2:  # a lone cell is R's header if it is one word next to the values
+        plain = [
+            row
+            for row in plain
+            if len(row) > 1 or (row is above[-1] and re.fullmatch(r"\w[\w.+-]*", row[0]))
+        ]
         plain += [row for row in rows[-1:] if len(row) == 2 and not row[0]]
     candidates = plain or [row for row in full if len(row) > 2]
     if len(rows) > 1 and any(map(names_a_role, rows[-1])) and _names_each_field(*rows[-2:]):
@@ -157,8 +162,9 @@ def _names_each_field(names: list[str], fields: list[str]) -> bool:
 
 
 def _lacks_first_heading(names: list[str], row: list[str], key: int) -> bool:
-    heading = _at(names, key)
-    return not _is_id_heading(heading) or is_feature(_at(row, key + 1))
+    if _is_id_heading(_at(names, key)):
+        return key == 0 and is_feature(_at(row, 1))
+    return key <= 1 or _is_id_heading(_at(names, key - 1))
 
 
 def _by_sample(
@@ -193,13 +199,13 @@ def _numbers(rows: list[list[str]], position: int, dialect: Dialect) -> np.ndarr
         except ValueError:
             texts += 1
             # Damaged numbers must reach the parser, which names their line.
-            texts -= bool(re.match(r"[-<>]?\d*[.,]\d", row[position]))
+            texts -= bool(re.match(r"[-<>(]?\d*[.,]\d", row[position]))
     first = np.array(values, np.float64)
     return None if texts > np.count_nonzero(~np.isnan(first)) else first
 
 
 def _dialect(rows: list[list[str]], separator: str) -> Dialect:
-    cells = [c for row in rows for c in row[:200] if re.fullmatch(r"[-+]?\d[\d.,]*", c)]
+    cells = [c for row in rows for c in row[:200] if _DIGITS.fullmatch(c)]
     thousands = next((mark for mark in ",." if _groups_digits(mark, cells, separator)), "")
     commas = thousands != "," and any("," in cell for cell in cells)
     points = sum("." in cell for cell in cells)

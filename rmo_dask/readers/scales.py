@@ -34,13 +34,15 @@ def to_beta(values: np.ndarray) -> Conversion | None:
         return None
     if stray:
         raise OffScale(farthest, "is not a beta, as the other values are. Write NA for missing")
-    finite = seen[np.isfinite(seen)]
-    if low < 0 and np.abs(finite).max(initial=0) <= 40:
-        negative = seen[seen < 0]
-        if len(negative) > 4 and low == negative.max():
-            raise OffScale(np.nanargmin(values), "is the only negative value. Write NA for missing")
-        if (low < -1 or len(seen) < 100) and (len(negative) >= len(seen) / 100):
-            return _from_m_values
+    # One value that recurs apart from the rest, such as -1 or 99, is a code for missing.
+    fractions = ((seen > 0) & (seen < 1)).any()
+    for apart in (seen[seen < 0], seen[seen > 1.2] if fractions else seen[:0]):
+        if len(apart) > 4 and apart.min() == apart.max():
+            row = np.argmax(values == apart[0])
+            raise OffScale(row, "recurs, unlike any other value. Write NA for missing")
+    modest = np.abs(seen[np.isfinite(seen)]).max(initial=0) <= 40
+    if modest and (seen < 0).mean() >= 0.01 and (low < -1 or len(seen) < 100):
+        return _from_m_values
     if low > -20 and high <= 120 and (high > 40 or len(seen) < 100):
         return _from_percentages
     raise OffScale(
@@ -66,7 +68,7 @@ def to_rpm(values: np.ndarray) -> Conversion | None:
     if low > 8 and 30 < high <= 45:
         raise OffScale(
             np.nanargmax(values),
-            "looks like a qPCR cycle threshold, which falls as expression rises. Give counts or RPM",
+            "looks like a qPCR cycle threshold, which runs the other way. Give counts or RPM",
         )
     if high > 30:
         return None

@@ -1,17 +1,17 @@
 """One input file, as a stream of decompressed bytes within stated limits."""
 
 import bz2
-import gzip
 import io
 import lzma
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
+
+from isal import igzip, isal_zlib
 
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.locations import Location
@@ -20,7 +20,7 @@ HEAD_BYTES = 1 << 16
 # Tables of measurements shrink 2 to 20 times. Small files may be all padding, so get an allowance.
 MOST_EXPANSION = 200
 _ALLOWANCE = 64 << 20
-_CODECS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ\x00": lzma}
+_CODECS: dict[bytes, Any] = {b"\x1f\x8b": igzip, b"BZh9": bz2, b"\xfd7zXZ\x00": lzma}
 
 
 def expansion_limit(path: Path) -> int:
@@ -95,7 +95,7 @@ class _Expanding(io.RawIOBase):
             count = self._stream.readinto(buffer)
         except EOFError as error:
             raise InputError(f"{self._name} is cut short. Download or copy it again.") from error
-        except (OSError, zlib.error, lzma.LZMAError) as error:
+        except (OSError, isal_zlib.error, lzma.LZMAError) as error:
             raise InputError(
                 f"{self._name} is damaged ({error}). Download or copy it again."
             ) from error

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ import pyarrow as pa
 from rmo_dask.cube.batch import Batch
 from rmo_dask.cube.schema import DETECTION_P, INTENSITY, MIRNA
 from rmo_dask.readers import columns as role
-from rmo_dask.readers.ahead import ahead
+from rmo_dask.readers.ahead import THREADS, ahead
 from rmo_dask.readers.columns import Sample
 from rmo_dask.readers.grid import Grid
 from rmo_dask.readers.ids import Ids, clean_ids
@@ -59,10 +61,14 @@ def batches(table: Table) -> Iterator[Batch]:
     widest = max(len(sample.columns) for sample in table.samples)
     size = max(BATCH_CELLS // (table.grid.height * widest), 1)
     size = 1 << size.bit_length() - 1
-    groups = [table.samples[i : i + size] for i in range(0, len(table.samples), size)]
-    scales = list(ahead(lambda group: _conversions(table, ids, group), groups))
-    for group, conversions in zip(groups, scales, strict=True):
-        yield _batch(table, ids, group, conversions)
+    parts = _groups(table.samples, max(size // THREADS, 1))
+    conversions = [c for part in ahead(partial(_conversions, table, ids), parts) for c in part]
+    for samples, own in zip(_groups(table.samples, size), _groups(conversions, size), strict=True):
+        yield _batch(table, ids, samples, own)
+
+
+def _groups(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 _MEASURED = (role.BETA, role.VALUE, role.RPM, role.COUNT)
@@ -79,7 +85,9 @@ def _ids(table: Table) -> Ids:
     ids = clean_ids(table.ids)
     if len(ids.strangers) > len(ids.features) and role.BETA in table.samples[0].columns:
         ids = clean_ids(table.ids, any_id=True)
-    if len(ids.strangers) > len(ids.features) or ids.features.empty:
+    if ids.features.empty and not ids.strangers:
+        raise InputError(f"{name}: its column of ids is empty.")
+    if len(ids.strangers) > len(ids.features):
         raise InputError(
             f"{name}: most of its ids are not those of probes or miRNAs: "
             f"{listing((text[:40] for text in ids.strangers), 3)}."
@@ -103,11 +111,12 @@ def _conversions(table: Table, ids: Ids, samples: list[Sample]) -> list[Conversi
     conversions: list[Conversion | None] = []
     for sample, values in zip(samples, _measured(table, ids, samples), strict=True):
         heading = _first(sample, _MEASURED)
-        if heading is None or role.RPM in sample.columns:
+        if heading is None:
             conversions.append(None)
             continue
         try:
-            conversions.append((to_rpm if ids.assay == MIRNA else to_beta)(values))
+            convert = (to_rpm if ids.assay == MIRNA else to_beta)(values)
+            conversions.append(None if role.RPM in sample.columns else convert)
         except OffScale as error:
             raise InputError(
                 f"{table.source.name}, {table.place(error.row, heading)}: {values[error.row]:g} "

@@ -4,13 +4,15 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from rmo_dask.readers.excel import is_workbook, workbook_text
 from rmo_dask.readers.source import HEAD_BYTES, Source
@@ -21,6 +23,7 @@ MOST_SMALL_TABLE_BYTES = 256 << 20
 MISSING = (
     *("", "NA", "NaN", "nan", "null", "NULL", "N/A", "n/a", "#N/A", "None", "<NA>", "missing"),
     *(".", "-", "--", "'--", "?", "–", "—", "#DIV/0!", "#NUM!", "#VALUE!", "#NULL!", "-nan"),
+    *("n.a.", "n.d.", "ND", "#NV", "#REF!", "\\N"),
 )
 _MISSING = frozenset(spelling.lower() for spelling in MISSING)
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
@@ -30,7 +33,7 @@ GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
 }
-_TIDY = str.maketrans({"−": "-", "\xa0": None, "\u202f": None, "’": None, "_": "x"})
+_TIDY = str.maketrans({"−": "-", "’": "'", "_": "x"})
 _SPACED = re.compile(r"(?<=\d)[ '](?=\d{3}(?!\d))")
 
 
@@ -46,15 +49,9 @@ def open_text(source: Source) -> Iterator[IO[bytes]]:
     if is_workbook(source):
         yield io.BytesIO(workbook_text(source))
         return
-    head = source.head
-    if len(head) == HEAD_BYTES:  # cut between characters of any of the encodings
-        head = head[: (head.rfind(b"\n") + 1) // 2 * 2] or head
-    match = from_bytes(
-        head, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False
-    ).best()
+    match, old_mac = _encoding(source.head)
     if match is None:
         raise InputError(f"{source.name} is not text, or is damaged. Save it as UTF-8.")
-    old_mac = head.count(b"\r") > 2 * head.count(b"\n") + 1
     with source.open() as stream:
         if match.encoding == "utf_8" and not match.bom and not old_mac:
             yield stream
@@ -62,6 +59,15 @@ def open_text(source: Source) -> Iterator[IO[bytes]]:
             encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
             text = io.TextIOWrapper(stream, encoding, "replace", None if old_mac else "\n")
             yield io.BufferedReader(_Recoded(text))
+
+
+@lru_cache(maxsize=16)  # each format opens the file in turn
+def _encoding(head: bytes) -> tuple[CharsetMatch | None, bool]:
+    """With whether lines end in a carriage return alone."""
+    if len(head) == HEAD_BYTES:  # cut between characters of any of the encodings
+        head = head[: (head.rfind(b"\n") + 1) // 2 * 2] or head
+    found = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    return found.best(), b"\r" in head and head.count(b"\r") > 2 * head.count(b"\n") + 1
 
 
 class _Recoded(io.RawIOBase):
@@ -80,7 +86,8 @@ class _Recoded(io.RawIOBase):
 
 def decoded(content: bytes) -> str:
     """Text in which a carriage return inside a cell cannot end the row."""
-    return content.decode(errors="replace").replace("\r\n", "\n").replace("\r", " ")
+    text = unicodedata.normalize("NFC", content.decode(errors="replace"))
+    return text.replace("\r\n", "\n").replace("\r", " ")
 
 
 def read_rows(file: Source | Location) -> list[Row]:
@@ -172,7 +179,7 @@ def number(cell: str, thousands: str = "") -> float:
             return float(cell)
         except ValueError:
             pass
-    text = cell.strip()
+    text = unicodedata.normalize("NFKC", cell).strip()
     if text.lower() in _MISSING:
         return math.nan
     if text.endswith("%") and text[:-1].strip()[-1:].isdigit():
