@@ -7,7 +7,7 @@ import numpy as np
 
 from rmo_dask.models.weighted.scorer import Reading, Scorer
 
-TYPICAL_SHARE = 0.995  # of rightly classed held-out samples, which pass the novelty test
+TYPICAL_SHARE = 0.99  # of sure and right held-out samples, which pass the novelty test
 # Cohorts that are very alike would set a limit that another array's samples could not meet. So a
 # sample may always stray this share of the way to the other classes, up to this much discord.
 _LEEWAY, _MOST_LEEWAY = 0.3, 0.15
@@ -62,16 +62,16 @@ def calibrate(
     return sharpened(replace(first, noise=noise))
 
 
-def discord_limits(scorer: Scorer, whole: Reading, classes: np.ndarray) -> np.ndarray:
-    """For each class, the most discord that a sample may have and still be like it."""
+def discord_limits(scorer: Scorer, typical: np.ndarray) -> np.ndarray:
+    """For each class, the most discord that a sample may have and still be like it.
+
+    `typical` is the discord of held-out samples with their own class.
+    """
     between = scorer.discord_of(scorer.profile)
     own = np.diag(between)
     others = (between.sum(axis=0) - own) / (len(own) - 1)
     limits = own + np.minimum(_LEEWAY * (others - own), _MOST_LEEWAY)
-    right = np.flatnonzero(whole.logits.argmax(axis=1) == classes)
-    if not len(right):
-        return limits
-    return np.maximum(limits, np.quantile(whole.discord[right, classes[right]], TYPICAL_SHARE))
+    return np.maximum(limits, np.quantile(typical, TYPICAL_SHARE) if len(typical) else 0)
 
 
 def _loss(reading: Reading, classes: np.ndarray, samples: int) -> Callable[[Calibration], float]:

@@ -12,7 +12,8 @@ from rmo_dask.models.weighted.scorer import Reading
 LEAST_COVERAGE = 0.02  # calibration goes no lower
 LEAST_PAIRS = 12
 MOST_NORMAL = 0.1  # the probability of normal tissue above which a sample is not called
-_SHARED = 0.5  # a runner-up with this much of the remaining probability is named
+MOST_DRIFT = 0.35  # of the way to a class's few normals
+_SHARED = 1 / 3  # a runner-up with this much of the remaining probability is named
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,13 @@ class Rules:
         reasons = [
             self._shortage(coverage, ordered) or self.refusal or self._doubt(coverage, *sample)
             for coverage, ordered, *sample in zip(
-                reading.coverage, reading.ordered, shares, reading.discord, normal, strict=True
+                reading.coverage,
+                reading.ordered,
+                shares,
+                reading.discord,
+                reading.drift,
+                normal,
+                strict=True,
             )
         ]
         best = np.array(self.labels, object)[shares.argmax(axis=1)]
@@ -59,31 +66,49 @@ class Rules:
         )
 
     def _doubt(
-        self, coverage: float, shares: np.ndarray, discord: np.ndarray, normal: float
+        self,
+        coverage: float,
+        shares: np.ndarray,
+        discord: np.ndarray,
+        drift: np.ndarray,
+        normal: float,
     ) -> str:
+        """Every doubt that applies, the gravest first."""
+        best = shares.argmax()
+        unlike = _unlike(self.labels[best], discord[best], self.limits[best])
+        healthy = _healthy(self.labels[best], drift[best], normal)
+        return "; ".join(filter(None, [unlike, healthy, self._unsure(coverage, shares)]))
+
+    def _unsure(self, coverage: float, shares: np.ndarray) -> str:
         # With gaps, more samples lie just above any threshold, so calls would be right less often.
         needed = 1 - (1 - self.threshold) * np.sqrt(coverage)
+        score = shares.max()
+        if score >= needed:
+            return ""
         first, second = np.argsort(-shares, kind="stable")[:2]
-        best, score = self.labels[first], shares[first]
-        shared = score < needed and shares[second] >= _SHARED * (1 - score)
-        split = f"{best} ({_percent(score)}) and {self.labels[second]} ({shares[second]:.0%})"
-        if normal > 0.5:
-            return f"looks like normal tissue (probability {_percent(normal)})"
-        if discord[first] > self.limits[first]:
-            unlike = (
-                f"unlike every trained class: it breaks {discord[first]:.1%} of the stable pairs "
-                f"of the nearest, {best}, whose limit is {self.limits[first]:.1%}"
-            )
-            return f"{unlike}; split between {split}" if shared else unlike
-        if shared:
-            return f"low confidence: split between {split}"
-        if score < needed:
-            gaps = f" with {coverage:.0%} of the pairs observed" * bool(score >= self.threshold)
-            bar = f"{np.ceil(round(100 * needed, 6)):.0f}%{gaps}"
-            return f"low confidence: {best} has {_percent(score)}, and a call needs {bar}"
-        if normal > MOST_NORMAL:
-            return f"may be normal tissue, or mostly so (probability {_percent(normal)})"
+        best, runner_up = (f"{self.labels[at]} ({_percent(shares[at])})" for at in (first, second))
+        shared = shares[second] >= _SHARED * (1 - score) and score < self.threshold
+        found = f"split between {best} and {runner_up}" if shared else f"{best} at best"
+        bar = f"a call needs {np.ceil(round(100 * needed, 6)):.0f}%"
+        gaps = f" with {coverage:.0%} of the pairs observed" if score >= self.threshold else ""
+        return f"low confidence: {found}, and {bar}{gaps}"
+
+
+def _unlike(best: str, discord: float, limit: float) -> str:
+    if discord <= limit:
         return ""
+    return (
+        f"unlike every trained class: it breaks {discord:.1%} of the stable pairs of the nearest, "
+        f"{best}, whose limit is {limit:.1%}"
+    )
+
+
+def _healthy(best: str, drift: float, normal: float) -> str:
+    if normal > MOST_NORMAL:
+        return f"may be normal tissue, or mostly so (probability {_percent(normal)})"
+    if drift > MOST_DRIFT:
+        return f"may be normal tissue, or mostly so (it resembles the normal {best} samples)"
+    return ""
 
 
 def _percent(share: float) -> str:

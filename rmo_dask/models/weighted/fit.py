@@ -83,7 +83,7 @@ def _fitting(
     blocks = values[:, columns].rechunk({1: -1}).to_delayed().ravel()
     gathered = dask.delayed(_rows)(plan.positions, *blocks)
     steps = max(_LEAST_STEPS, len(plan.targets) // _SAMPLES_A_STEP)
-    recipe = Recipe(len(plan.labels), steps, expression, settings.seed)
+    recipe = Recipe(len(plan.labels), plan.own_normals, steps, expression, settings.seed)
 
     def distinct(listed: np.ndarray) -> np.ndarray:
         places = np.searchsorted(columns, listed[:, :2]).astype(np.int32)

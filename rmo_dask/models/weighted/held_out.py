@@ -19,6 +19,7 @@ from rmo_dask.runtime.errors import listing
 AT_CHANCE = "low confidence: the model did no better than chance on held-out samples"
 UNTESTED = "low confidence: the model had too few patients to hold any out"
 _KEPT = (0.15, 0.6)  # the share of probes left in a masked copy
+_SURE = 0.8
 _COPIES = 1000  # masked, in each fold
 
 
@@ -67,12 +68,12 @@ def rules_from(
     copies = (masked_targets < classes) & (masked.coverage >= LEAST_COVERAGE)
     if not tumours.any() or not copies.any():
         return replace(rules, refusal=UNTESTED), {}
-    known = whole.rows(tumours), targets[tumours]
-    rules = replace(
-        rules,
-        calibration=calibrate(*known, masked.rows(copies), masked_targets[copies]),
-        limits=discord_limits(scorer, *known),
-    )
+    known, truth = whole.rows(tumours), targets[tumours]
+    calibration = calibrate(known, truth, masked.rows(copies), masked_targets[copies])
+    own = np.arange(len(truth)), truth
+    sure = calibration.probabilities(known)[own] >= _SURE
+    limits = discord_limits(scorer, known.discord[own][sure])
+    rules = replace(rules, calibration=calibration, limits=limits)
     figures = _figures(plan, rules, rows, whole)
     if figures["balanced_accuracy_low"] <= 1 / classes:
         rules = replace(rules, refusal=AT_CHANCE)

@@ -113,6 +113,7 @@ def _check(arrays: Mapping[str, np.ndarray], classes: int) -> None:
         "weights": (outputs, pairs),
         "bias": (max(outputs, classes),),
         "profile": (classes, pairs),
+        "to_normal": (classes, pairs),
         "calibration": (2,),
         "limits": (classes,),
         "reversals": (len(arrays["reversals"]), 4),

@@ -19,6 +19,7 @@ class Reading:
     logits: np.ndarray  # samples × classes
     normal: np.ndarray  # the logit of normal tissue
     discord: np.ndarray  # samples × classes: the share of the class's stable orders not kept
+    drift: np.ndarray  # samples × classes: how far towards the class's normal tissue, 0 to 1
     coverage: np.ndarray  # the share of the pairs seen
     ordered: np.ndarray  # how many of them are not tied
 
@@ -40,6 +41,7 @@ class Scorer:
     weights: np.ndarray  # outputs × pairs
     bias: np.ndarray  # outputs
     profile: np.ndarray  # classes × pairs: the mean sign in each class, strictly within ±1
+    to_normal: np.ndarray  # classes × pairs: from the profile to its few normals' mean, or 0
 
     def read(self, values: np.ndarray, depth: np.ndarray | None = None) -> Reading:
         blocks = [slice(at, at + _BLOCK) for at in range(0, max(len(values), 1), _BLOCK)]
@@ -64,15 +66,18 @@ class Scorer:
 
     def _read(self, signs: np.ndarray, seen: np.ndarray) -> Reading:
         classes, outputs = len(self.profile), len(self.bias)
-        found, expected = signs @ self._on_signs, seen @ self._on_seen
+        cuts = outputs + classes * np.arange(3)
+        found, kept, moved = np.hsplit(signs @ self._on_signs, cuts[:2])
+        expected, possible, start, way = np.hsplit(seen @ self._on_seen, cuts)
         coverage = seen.mean(axis=1)
         # The pairs seen stand in for all of them; calibration allows for the noise in that.
-        scaled = (found - expected)[:, :outputs] / np.maximum(coverage, 1e-9)[:, None]
+        scaled = (found - expected) / np.maximum(coverage, 1e-9)[:, None]
         logits = scaled + self.bias
         return Reading(
             logits=logits[:, :classes],
             normal=np.logaddexp.reduce(logits[:, classes:], axis=1, initial=-np.inf),
-            discord=_discord(found[:, outputs:], expected[:, outputs:]),
+            discord=_discord(kept, possible),
+            drift=(moved - start) / np.maximum(way, 1e-12),
             coverage=coverage,
             ordered=np.abs(signs).sum(axis=1),
         )
@@ -86,11 +91,13 @@ class Scorer:
     # result does not depend on its neighbours in a block or on how BLAS splits the sum.
     @cached_property
     def _on_signs(self) -> np.ndarray:
-        return np.vstack([self.weights, self._stability]).T.astype(float)
+        return np.vstack([self.weights, self._stability, self.to_normal]).T.astype(float)
 
     @cached_property
     def _on_seen(self) -> np.ndarray:
-        return np.vstack([self.weights * self.centre, np.abs(self._stability)]).T.astype(float)
+        drift = self.to_normal * self.profile, self.to_normal**2
+        terms = self.weights * self.centre, np.abs(self._stability), *drift
+        return np.vstack(terms).T.astype(float)
 
 
 def _discord(kept: np.ndarray, possible: np.ndarray) -> np.ndarray:

@@ -151,7 +151,7 @@ def test_calibration_recovers_the_truth():
 
     def drawn(coverage):
         logits = rng.normal(0, 6, (len(coverage), 4))
-        reading = Reading(logits, coverage, logits, coverage, coverage)
+        reading = Reading(logits, coverage, logits, logits, coverage, coverage)
         below = truth.probabilities(reading).cumsum(axis=1) < rng.random((len(coverage), 1))
         return reading, below.sum(axis=1)
 

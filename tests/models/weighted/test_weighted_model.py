@@ -63,14 +63,14 @@ def test_a_sample_scores_the_same_alone_as_in_a_batch(model, values):
 
 def test_tissues_that_it_never_saw_get_no_call(model):
     table = model.predict(simulate_cube(classes=TISSUES[4:], probes=1200, per_class=10, seed=2))
-    assert table["reason"].str.contains("unlike every trained class|normal tissue").all()
+    assert table["reason"].str.contains("unlike every trained class").all()
 
 
 def test_unmarked_normals_get_no_call(model):
     cube = simulate_cube(classes=CLASSES, probes=1200, per_class=3, normals=10, seed=3)
     normals = cube.isel(sample=cube["sample_type"].to_numpy() == "normal")
     table = model.predict(normals.drop_vars("sample_type"))
-    assert table["reason"].str.startswith("looks like normal tissue").all()
+    assert table["reason"].str.contains("may be normal tissue").all()
 
 
 def test_a_metastasis_is_not_called_as_the_tissue_around_it(model, new, values):
@@ -87,6 +87,7 @@ def test_the_reason_names_both_classes_that_share_the_probability(model, values)
         reading,
         logits=np.array([[0, 50, 0, 50.1]]),
         discord=np.zeros((1, 4)),
+        drift=np.zeros((1, 4)),
         normal=np.array([-50.0]),
     )
     labels = list(model.card.classes)
