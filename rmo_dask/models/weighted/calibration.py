@@ -8,6 +8,7 @@ import numpy as np
 from rmo_dask.models.weighted.scorer import Reading, Scorer
 
 TYPICAL_SHARE = 0.99  # of sure and right held-out samples, which pass the novelty test
+MOST_NORMAL = (0.1, 0.3)  # the range of the limit on the probability of normal tissue
 # Cohorts that are very alike would set a limit that another array's samples could not meet. So a
 # sample may always stray this share of the way to the other classes, up to this much discord.
 _LEEWAY, _MOST_LEEWAY = 0.3, 0.15
@@ -72,6 +73,18 @@ def discord_limits(scorer: Scorer, typical: np.ndarray) -> np.ndarray:
     others = (between.sum(axis=0) - own) / (len(own) - 1)
     limits = own + np.minimum(_LEEWAY * (others - own), _MOST_LEEWAY)
     return np.maximum(limits, np.quantile(typical, TYPICAL_SHARE) if len(typical) else 0)
+
+
+def normal_limit(tumours: np.ndarray, normals: np.ndarray) -> float:
+    """From held-out probabilities of normal tissue, the most that a called sample may have.
+
+    A small store's probabilities are all soft. The limit then rises to let its tumours through,
+    but no further than keeps its normals out.
+    """
+    if not len(tumours) or not len(normals):
+        return MOST_NORMAL[0]
+    wanted = min(np.quantile(tumours, TYPICAL_SHARE), np.quantile(normals, 0.05))
+    return float(np.clip(wanted, *MOST_NORMAL))
 
 
 def _loss(reading: Reading, classes: np.ndarray, samples: int) -> Callable[[Calibration], float]:

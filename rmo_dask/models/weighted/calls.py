@@ -11,7 +11,6 @@ from rmo_dask.models.weighted.scorer import Reading
 
 LEAST_COVERAGE = 0.02  # calibration goes no lower
 LEAST_PAIRS = 12
-MOST_NORMAL = 0.1  # the probability of normal tissue above which a sample is not called
 MOST_DRIFT = 0.35  # of the way to a class's few normals
 _SHARED = 1 / 3  # a runner-up with this much of the remaining probability is named
 
@@ -21,6 +20,7 @@ class Rules:
     labels: Sequence[str]
     calibration: Calibration
     limits: np.ndarray  # of discord, for each class
+    most_normal: float  # the probability of normal tissue above which a sample is not called
     threshold: float
     pairs: int
     refusal: str = ""  # why the model may call nothing at all
@@ -76,7 +76,7 @@ class Rules:
         """Every doubt that applies, the gravest first."""
         best = shares.argmax()
         unlike = _unlike(self.labels[best], discord[best], self.limits[best])
-        healthy = _healthy(self.labels[best], drift[best], normal)
+        healthy = _healthy(self.labels[best], drift[best], normal, self.most_normal)
         return "; ".join(filter(None, [unlike, healthy, self._unsure(coverage, shares)]))
 
     def _unsure(self, coverage: float, shares: np.ndarray) -> str:
@@ -103,8 +103,8 @@ def _unlike(best: str, discord: float, limit: float) -> str:
     )
 
 
-def _healthy(best: str, drift: float, normal: float) -> str:
-    if normal > MOST_NORMAL:
+def _healthy(best: str, drift: float, normal: float, most_normal: float) -> str:
+    if normal > most_normal:
         return f"may be normal tissue, or mostly so (probability {_percent(normal)})"
     if drift > MOST_DRIFT:
         return f"may be normal tissue, or mostly so (it resembles the normal {best} samples)"

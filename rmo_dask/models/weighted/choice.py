@@ -28,7 +28,7 @@ class _Search:
 def pairs_per_comparison(classes: int, features: int) -> int:
     """The default number. It leaves out most features, since the last pairs would be noise."""
     wanted = int(np.clip(_BUDGET // comb(classes, 2), *_PER_COMPARISON))
-    return min(wanted, max(features // 10, _PER_COMPARISON[0]))
+    return min(wanted, max(features // 20, _PER_COMPARISON[0]))
 
 
 def choose_pairs(

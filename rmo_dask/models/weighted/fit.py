@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
 from pydantic import BaseModel, ConfigDict, Field
-from threadpoolctl import threadpool_limits
 
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import MIRNA, assay_of, values_of
@@ -24,7 +23,7 @@ from rmo_dask.models.weighted.plan import Plan, plan_for
 from rmo_dask.models.weighted.scorer import Scorer
 from rmo_dask.pairs.usable import searchable
 from rmo_dask.prep.quality import OBSERVED
-from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.runtime.errors import InputError, counted, listing
 from rmo_dask.runtime.execution import compute
 
 log = logging.getLogger(__name__)
@@ -58,8 +57,7 @@ def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Setti
         _fitting(values, plan, lists, expression, settings)
         for plan, lists in zip(plans, chosen, strict=True)
     ]
-    with threadpool_limits(1, "blas"):  # puts back the limit that `learn` leaves
-        fits = compute(*tasks, what="Fitting weights")
+    fits = compute(*tasks, what="Fitting weights")
     return [
         _model(cube, plan, lists, *fit, settings.model_copy(update={"pairs": count}))
         for plan, lists, fit, count in zip(plans, chosen, fits, counts, strict=True)
@@ -142,7 +140,7 @@ def _model(
         classes=dict(zip(plan.labels, sizes, strict=False)),
         settings=settings.model_dump(),
         threshold=settings.threshold,
-        assumptions=_assumptions(sum(sizes[len(plan.labels) :])),
+        assumptions=_assumptions(plan),
         notes=_notes(plan, rules),
         validation=figures,
     )
@@ -150,16 +148,27 @@ def _model(
     return WeightedModel(card, features, np.array(genes, object), scorer, rules, reversals)
 
 
-def _assumptions(normals: int) -> list[str]:
-    return [
+def _assumptions(plan: Plan) -> list[str]:
+    stated = [
         "The probabilities assume a tumour of one of the trained classes, all equally likely "
         "beforehand. A tumour of another tissue usually gets no call, but a close relative of a "
-        "trained class can be called as that class.",
-        f"It learnt from {normals:,} normal samples, and does not call what looks like them."
-        if normals
-        else "It was trained without normal tissue, so it may call a normal sample, or a "
-        "metastasis of low purity, as a tumour of the tissue that was sampled.",
+        "trained class can be called as that class."
     ]
+    normals = (plan.targets >= len(plan.labels)).sum()
+    without = [label for at, label in enumerate(plan.labels) if at not in plan.own_normals]
+    if not normals:
+        stated.append(
+            "It was trained without normal tissue, so it may call a normal sample, or a "
+            "metastasis of low purity, as a tumour of the tissue that was sampled."
+        )
+    else:
+        stated.append(f"It withholds a call from what looks like its {counted(normals, 'normal')}.")
+        if without:
+            stated.append(
+                f"It has no normal tissue labelled {listing(without, 40)}, "
+                "and may take such tissue for a tumour."
+            )
+    return stated
 
 
 def _notes(plan: Plan, rules: Rules) -> list[str]:

@@ -9,7 +9,13 @@ import numpy as np
 from rmo_dask.cube.samples import patients_of
 from rmo_dask.models.folds import Fold
 from rmo_dask.models.metrics import score_predictions
-from rmo_dask.models.weighted.calibration import UNCALIBRATED, calibrate, discord_limits
+from rmo_dask.models.weighted.calibration import (
+    MOST_NORMAL,
+    UNCALIBRATED,
+    calibrate,
+    discord_limits,
+    normal_limit,
+)
 from rmo_dask.models.weighted.calls import LEAST_COVERAGE, Rules
 from rmo_dask.models.weighted.learning import Recipe, learn
 from rmo_dask.models.weighted.plan import Plan
@@ -55,7 +61,9 @@ def rules_from(
 ) -> tuple[Rules, dict[str, Any]]:
     """The final model's rules, and the held-out figures for its card."""
     classes = len(plan.labels)
-    rules = Rules(plan.labels, UNCALIBRATED, np.ones(classes), threshold, len(scorer.pairs))
+    rules = Rules(
+        plan.labels, UNCALIBRATED, np.ones(classes), MOST_NORMAL[0], threshold, len(scorer.pairs)
+    )
     if not folds:
         return replace(rules, refusal=UNTESTED), {}
     rows, masked_rows = (
@@ -73,7 +81,9 @@ def rules_from(
     own = np.arange(len(truth)), truth
     sure = calibration.probabilities(known)[own] >= _SURE
     limits = discord_limits(scorer, known.discord[own][sure])
-    rules = replace(rules, calibration=calibration, limits=limits)
+    normal = calibration.normal(whole)
+    most_normal = normal_limit(normal[tumours][sure], normal[targets >= classes])
+    rules = replace(rules, calibration=calibration, limits=limits, most_normal=most_normal)
     figures = _figures(plan, rules, rows, whole)
     if figures["balanced_accuracy_low"] <= 1 / classes:
         rules = replace(rules, refusal=AT_CHANCE)

@@ -35,8 +35,8 @@ class Recipe:
 
 def learn(values: np.ndarray, targets: np.ndarray, pairs: np.ndarray, recipe: Recipe) -> Scorer:
     """Fit on `values` (samples × features). A class with no samples gets a bias of -inf."""
-    # One thread, because the order of a sum changes its last bit. The limit is on the process and
-    # is left in place: putting it back here would lift it from a fit on another thread.
+    # One thread, because the order of a sum changes its last bit. On a worker the limit is left
+    # in place: putting it back here would lift it from a fit on another thread.
     threadpool_limits(1, "blas")
     rng = np.random.default_rng(recipe.seed)
     signs, seen = encode(values, pairs)

@@ -83,6 +83,7 @@ class WeightedModel(Model):
             **{field.name: getattr(self.scorer, field.name) for field in fields(Scorer)},
             "calibration": np.array(astuple(self.rules.calibration), float),
             "limits": self.rules.limits,
+            "most_normal": np.array([self.rules.most_normal]),
             "refusal": np.array([self.rules.refusal]),
             "reversals": self.reversals,
         }
@@ -95,6 +96,7 @@ class WeightedModel(Model):
             labels=list(card.classes),
             calibration=Calibration(*arrays["calibration"]),
             limits=arrays["limits"],
+            most_normal=float(arrays["most_normal"][0]),
             threshold=card.threshold,
             pairs=len(scorer.pairs),
             refusal=str(arrays["refusal"][0]),
@@ -116,6 +118,7 @@ def _check(arrays: Mapping[str, np.ndarray], classes: int) -> None:
         "to_normal": (classes, pairs),
         "calibration": (2,),
         "limits": (classes,),
+        "most_normal": (1,),
         "reversals": (len(arrays["reversals"]), 4),
     }
     for name, shape in shapes.items():
