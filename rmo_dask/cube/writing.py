@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.columns import differing, is_stated, overlaid, stacked, tidy
+from rmo_dask.cube.columns import differing, is_stated, overlaid, stacked
 from rmo_dask.cube.fingerprints import feature_keys, fingerprints, sealed
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import Manifest, Part, latest, places_table
@@ -158,8 +158,9 @@ class Addition:
         ]
         self._keep_only(new, base.assay)
         parts = (*self._parts, *self._annotation_parts(base, given.index))
-        gaps = ~is_stated(base.samples.reindex(index=given.index, columns=given.columns))
-        samples = overlaid(base.samples, given.astype(object).where(gaps))
+        told = _without_quality(given)
+        gaps = ~is_stated(base.samples.reindex(index=told.index, columns=told.columns))
+        samples = overlaid(base.samples, told.astype(object).where(gaps))
         if not parts and not differing(base.samples, samples).any(axis=None):
             return None
         places = self._places.loc[new].assign(fingerprint=[self._prints[name] for name in new])
@@ -247,8 +248,13 @@ def _remembering(annotate: Annotate) -> Annotate:
     return remembered
 
 
+def _without_quality(samples: pd.DataFrame) -> pd.DataFrame:
+    """A stored sample keeps the verdict on the file that it came in."""
+    return samples[[name for name in samples if not name.startswith("qc_")]]
+
+
 def _warn_of_differences(stored: pd.DataFrame, given: pd.DataFrame) -> None:
-    given = tidy(given)
+    given = _without_quality(given)
     differs = differing(stored, given) & is_stated(given)
     if differs.any(axis=None):
         log.warning(

@@ -153,3 +153,17 @@ def test_a_full_disk_changes_nothing(store, action, full_at, monkeypatch):
         CHANGES[action][0](store)
     assert held(store) == [0, 1, 2, 3]
     assert_tidy(store, 2)
+
+
+def test_an_interrupt_just_after_publishing_keeps_the_new_parts(store, monkeypatch):
+    link = os.link
+
+    def interrupted(*paths):
+        link(*paths)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "link", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ingest(store, [4])
+    assert held(store) == [0, 1, 2, 3, 4]
+    assert_tidy(store, 3)

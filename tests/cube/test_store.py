@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from rmo_dask import InputError, open_store
 from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.ledger import Ledger
 from rmo_dask.cube.manifest import is_store
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import COPY_NUMBER, METHYLATION
@@ -166,6 +167,19 @@ def test_a_store_lives_on_s3(bucket):
         add_cube(cubes[0], bucket)
 
 
+def test_on_s3_the_loser_of_a_race_tries_again(bucket):
+    create, rivals = Ledger.create, [batch("b", ["cg2"])]
+
+    def overtaken(*arguments):
+        if rivals:
+            add(bucket, rivals.pop())
+        return create(*arguments)
+
+    with patch.object(Ledger, "create", overtaken):
+        assert add(bucket, batch("a", ["cg1"])).version == 2
+    np.testing.assert_equal(open_store(bucket)["beta"].to_numpy(), [[0.5, np.nan], [np.nan, 0.5]])
+
+
 def test_the_same_values_twice_add_nothing_in_any_order(store):
     add_cube(cube := small(), store)
     before = files(store)
@@ -198,9 +212,10 @@ def test_a_store_holds_one_assay(store):
 
 def test_a_second_ingest_fills_blank_cells_and_overwrites_none(store, caplog):
     add(store, batch("ab", ["cg1"], label=["lung", ""]))
-    add(store, batch("ab", ["cg1"], label=["liver", "breast"], age=[50, 60]))
+    add(store, batch("ab", ["cg1"], label=["liver", "breast"], age=[50, 60], qc_failure="gaps"))
     table = sample_table(open_store(store))
     assert table[["label", "age"]].to_numpy().tolist() == [["lung", 50], ["breast", 60]]
+    assert set(table["qc_failure"]) == {""}
     assert "another label for a" in caplog.text
 
 
