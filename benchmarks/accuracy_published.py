@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measure import DATA
-from rmo_dask import load_model, read
+from rmo_dask import load_model
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import DEPTH, METHYLATION, NO_CALL, NORMAL
 from rmo_dask.models.base import Model
+from rmo_dask.readers.files import read_files
+from rmo_dask.readers.options import ReadOptions
 
 # The rule's constants were chosen on other random draws than these.
 SUBSET_SEEDS = range(1000, 1200)
@@ -30,9 +31,12 @@ class Outcome:
 
 
 def tumours(source: Path | str, sheet: Path) -> Batch:
-    cube = read(source, samples=sheet)
-    cube = cube.isel(sample=cube["sample_type"].to_numpy() != NORMAL)
-    return Batch(METHYLATION, cube["beta"].to_numpy(), cube.get_index("cpg"), sample_table(cube))
+    batches = list(read_files([source], ReadOptions(samples=sheet)))
+    samples = pd.concat(batch.samples for batch in batches)
+    probes = batches[0].features.append([batch.features for batch in batches[1:]]).unique()
+    values = np.concatenate([batch.aligned(probes) for batch in batches])
+    kept = (samples["sample_type"] != NORMAL).to_numpy()
+    return Batch(METHYLATION, values[kept], probes, samples[kept])
 
 
 def on_random_probes(batch: Batch, size: int, seed: int) -> Batch:

@@ -142,5 +142,12 @@ def _dataset(values: xr.DataArray) -> xr.Dataset:
 
 
 def _placed(cube: xr.Dataset) -> xr.Dataset:
-    unplaced = assay_of(cube) == METHYLATION and "chromosome" not in cube.coords
-    return annotate(cube) if unplaced else cube
+    if assay_of(cube) != METHYLATION or "chromosome" in cube.coords:
+        return cube
+    if "chromosome" not in (annotated := annotate(cube)).coords:
+        raise InputError(
+            "No annotation places the probes of X, and a search needs their chromosomes to leave "
+            "out the sex chromosomes. Fit on the Dataset from read(FILE, annotation=FILE), or on "
+            'one with a "chromosome" coordinate on cpg.'
+        )
+    return annotated

@@ -21,7 +21,7 @@ from rmo_dask.models.methods import PUBLISHED
 from rmo_dask.prep.quality import assess
 from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
-from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.runtime.errors import InputError, counted, listing
 from rmo_dask.runtime.locations import Location, is_url, redact
 from rmo_dask.runtime.outputs import output_file
 from rmo_dask.runtime.tables import write_table
@@ -77,7 +77,7 @@ def predict(
             write_table(table, path or sys.stdout)
     called = (table["call"] != NO_CALL).sum()
     written = "" if out is None else f" Wrote {redact(out)}."
-    log.info("Called %s of %s.%s", f"{called:,}", f"{len(table):,}", written)
+    log.info("Called %s of %s.%s", f"{called:,}", counted(len(table), "sample"), written)
     log.info(" ".join([*loaded.card.assumptions, RESEARCH_USE]))
     if errors:
         raise _joined(errors)

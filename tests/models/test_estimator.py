@@ -70,3 +70,13 @@ def test_cross_validation_works_on_a_lazy_data_array():
     cube = simulate_cube(classes=("glioma", "liver"), per_class=15, probes=400).chunk(sample=8)
     scores = cross_val_score(CascadeClassifier(), cube["beta"], cube["label"].to_numpy(), cv=2)
     assert scores.min() > 0.9
+
+
+def test_a_frame_of_real_probes_is_searched_without_the_sex_chromosomes(data):
+    probes = pd.read_csv(data / "annotation/common_probes.tsv", sep="\t")[::100]
+    profiles = np.random.default_rng(0).random((2, len(probes)))
+    frame = pd.DataFrame(profiles.repeat(3, axis=0), columns=probes["probe"])
+    fitted = CascadeClassifier("a").fit(frame, list("aaabbb"))
+    on_sex = probes["chrom"].isin(["chrX", "chrY"])
+    assert on_sex.any()
+    assert set(fitted.model_.features) == set(probes["probe"][~on_sex])

@@ -26,7 +26,7 @@ _TINY = 1e-9
 
 def call_threshold(plan: Plan) -> float:
     """The least score. Members agree about as often as the lists' threshold, so it follows that."""
-    return round(float(np.clip(plan.threshold - 0.08, 0.6, 0.87)), 4)
+    return round(float(np.clip(plan.threshold - 0.05, 0.6, 0.87)), 4)
 
 
 @dataclass(frozen=True)
@@ -36,63 +36,77 @@ class Verdicts:
     reasons: list[str]  # "" for a call
 
 
+@dataclass(frozen=True)
+class _Case:
+    """What the rule knows of one sample."""
+
+    best: int
+    agreement: np.ndarray  # for each class
+    scores: np.ndarray
+    standing: np.ndarray  # the rivals that are not ruled out
+    pairs: np.ndarray  # for each list
+    thin: np.ndarray
+    for_best: np.ndarray  # the winner's share, or NaN in a list that does not involve it
+
+
 def judge(plan: Plan, sizes: np.ndarray, votes: Votes, threshold: float) -> Verdicts:
     """`sizes` is the length of each whole list."""
     path = plan.walk(votes)
     best = path[-1]
-    rows = np.arange(len(best))
     shares = np.nan_to_num(np.stack(votes.shares()))
+    for_best = np.select([end == best[:, None] for end in plan.ends], list(shares), np.nan)
     worth = np.maximum(votes.independent * votes.reliability, _TINY)
     # The share of a list's probes that was seen is about the root of the share of its pairs.
     unseen = 1 - votes.reliability * np.sqrt(votes.pairs / sizes)
-    doubt = np.maximum(unseen, LEAST_DOUBT) / worth
 
     agreement, variance = _pooled(plan, shares, worth, unseen / worth)
     scores = _lower_bound(agreement, variance, SCORE_ERRORS)
+    doubt = np.maximum(unseen, LEAST_DOUBT) / worth
+    standing = _close(best, *_pooled(plan, shares, worth, doubt)) & ~_beaten(plan, for_best, doubt)
+    thin = _thin(plan, sizes, votes) | (~np.isnan(for_best) & (votes.pairs == 0))
 
-    is_first, is_second = (end == best[:, None] for end in plan.ends)
-    own = is_first | is_second
-    for_best = np.where(is_first, *shares)
-    standing = _standing(plan, best, shares, worth, doubt)
-    at, won = np.nonzero(own & (_lower_bound(for_best, doubt, DUEL_ERRORS) > 0.5))
-    standing[at, plan.ends[0, won]] = standing[at, plan.ends[1, won]] = False
+    cases = map(_Case, best, agreement, scores, standing, votes.pairs, thin, for_best)
+    reasons = (_reason(case, plan, sizes, threshold) for case in cases)
+    shallow = votes.reliability.min(axis=1) < SHALLOW
+    worded = [
+        f"low read depth; {reason}" if reason and few_reads else reason
+        for reason, few_reads in zip(reasons, shallow, strict=True)
+    ]
+    return Verdicts(path, scores, worded)
 
+
+def _reason(case: _Case, plan: Plan, sizes: np.ndarray, threshold: float) -> str:
+    if case.best == NOBODY:
+        return "too few probes: no pair of the cascade's first step was measured"
+    label, agreed, score = (
+        plan.classes[case.best],
+        case.agreement[case.best],
+        case.scores[case.best],
+    )
+    if case.thin.any():
+        column = np.flatnonzero(case.thin)[case.pairs[case.thin].argmin()]
+        return _too_few(plan.names[column], case.pairs[column], sizes[column])
+    if agreed < threshold:
+        return f"low agreement with {label}: {_below(agreed)}, and a call needs {threshold:g}"
+    if (share := np.nanmin(case.for_best)) <= 0.5:
+        name = plan.names[np.nanargmin(case.for_best)]
+        return f"the lists disagree: {label} has only {share:.0%} of the {name} pairs"
+    if score < threshold:
+        return (
+            f"too few probes to be sure of {label}: agreement is {agreed:.2f}, "
+            f"but may be as low as {_below(score)}, and a call needs {threshold:g}"
+        )
+    if case.standing.any():
+        rival = np.where(case.standing, case.agreement, -1).argmax()
+        return f"cannot tell {label} from {plan.classes[rival]}"
+    return ""
+
+
+def _thin(plan: Plan, sizes: np.ndarray, votes: Votes) -> np.ndarray:
+    """The gate lists (samples × lists) of which too little was seen for their class to contend."""
     gate = np.isin(np.arange(len(sizes)), plan.columns(0))
     spread = (votes.pairs >= LEAST_PAIRS) & (votes.independent > 1)
-    thin = (gate & ~spread & (2 * votes.pairs < sizes)) | (own & (votes.pairs == 0))
-    lost = own & (for_best <= 0.5)
-
-    def reason(row: int) -> str:
-        if best[row] == NOBODY:
-            return "too few probes: no pair of the cascade's first step was measured"
-        label, score = plan.classes[best[row]], scores[row, best[row]]
-        if thin[row].any():
-            column = np.flatnonzero(thin[row])[votes.pairs[row, thin[row]].argmin()]
-            return _too_few(plan.names[column], votes.pairs[row, column], sizes[column])
-        if (agreed := agreement[row, best[row]]) < threshold:
-            return f"low agreement with {label}: {_below(agreed)}, and a call needs {threshold:g}"
-        if lost[row].any():
-            column = lost[row].argmax()
-            return (
-                f"the lists disagree: {label} has only {for_best[row, column]:.0%} "
-                f"of the {plan.names[column]} pairs"
-            )
-        if score < threshold:
-            return (
-                f"too few probes to be sure of {label}: agreement is {agreed:.2f}, "
-                f"but may be as low as {_below(score)}, and a call needs {threshold:g}"
-            )
-        if standing[row].any():
-            rival = np.where(standing[row], agreement[row], -1).argmax()
-            return f"cannot tell {label} from {plan.classes[rival]}"
-        return ""
-
-    shallow = (votes.reliability < SHALLOW).any(axis=1)
-    reasons = [
-        f"low read depth; {text}" if text and shallow[row] else text
-        for row, text in zip(rows, map(reason, rows), strict=True)
-    ]
-    return Verdicts(path, scores, reasons)
+    return gate & ~spread & (2 * votes.pairs < sizes)
 
 
 def _pooled(
@@ -122,16 +136,21 @@ def _pooled(
     )
 
 
-def _standing(
-    plan: Plan, best: np.ndarray, shares: np.ndarray, worth: np.ndarray, doubt: np.ndarray
-) -> np.ndarray:
+def _close(best: np.ndarray, agreement: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The rivals (samples × classes) whose agreement is not clearly below the winner's."""
-    agreement, variance = _pooled(plan, shares, worth, doubt)
     rows = np.arange(len(best))
     floor = _lower_bound(agreement, variance, SCORE_ERRORS)[rows, best]
-    standing = 1 - _lower_bound(1 - agreement, variance, SCORE_ERRORS) >= floor[:, None]
-    standing[rows, best] = False
-    return standing
+    close = 1 - _lower_bound(1 - agreement, variance, SCORE_ERRORS) >= floor[:, None]
+    close[rows, best] = False
+    return close
+
+
+def _beaten(plan: Plan, for_best: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Samples × classes: both classes of each list that the winner clearly won."""
+    beaten = np.zeros((len(for_best), len(plan.classes)), bool)
+    rows, won = np.nonzero(_lower_bound(for_best, variance, DUEL_ERRORS) > 0.5)
+    beaten[rows, plan.ends[:, won]] = True
+    return beaten
 
 
 def _lower_bound(share: np.ndarray, variance: np.ndarray, errors: float) -> np.ndarray:

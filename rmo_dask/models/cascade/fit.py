@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import assay_of
-from rmo_dask.models.base import Card, Model
+from rmo_dask.models.base import Model
 from rmo_dask.models.cascade import plan as paper
-from rmo_dask.models.cascade.calling import LEAST_PAIRS, call_threshold
-from rmo_dask.models.cascade.model import ASSUMES_TUMOUR, CascadeModel
+from rmo_dask.models.cascade.calling import LEAST_PAIRS
+from rmo_dask.models.cascade.model import CascadeModel, card_for
 from rmo_dask.models.cascade.plan import Plan, in_order
 from rmo_dask.models.training import LEAST_CLASS, class_members
 from rmo_dask.pairs.search import find_reversals, workable_threshold
@@ -187,15 +187,7 @@ def _model(cube: "xr.Dataset", job: _Job, lists: list[np.ndarray]) -> CascadeMod
         notes.append(f"Lists of under {LEAST_PAIRS} pairs: {listing(short)}.")
         log.warning("%s A lower threshold gives longer lists.", notes[-1])
     classes = {label: len(rows) for label, rows in job.members.items()}
-    card = Card(
-        "cascade",
-        assay.name,
-        classes,
-        plan.settings(),
-        call_threshold(plan),
-        [ASSUMES_TUMOUR],
-        notes,
-    )
+    card = card_for(plan, assay, classes, notes)
     return CascadeModel.on_used_features(card, cube.get_index(assay.dim), lists)
 
 

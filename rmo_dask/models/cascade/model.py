@@ -6,16 +6,25 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from rmo_dask.cube.schema import Assay
 from rmo_dask.models.base import Card, Evidence, Model
-from rmo_dask.models.cascade.calling import Verdicts, judge
+from rmo_dask.models.cascade.calling import Verdicts, call_threshold, judge
 from rmo_dask.models.cascade.plan import NOBODY, STEPS, Plan
 from rmo_dask.models.cascade.votes import Votes, count_votes
+from rmo_dask.runtime.errors import listing
 
-ASSUMES_TUMOUR = (
-    "This model assumes that each sample is a tumour: "
-    "it cannot tell a tumour from the normal tissue that it came from."
-)
 _PATH_COLUMNS = ["step", "list", "pairs", "of", "independent", "similarity", "favours", "result"]
+
+
+def card_for(plan: Plan, assay: Assay, classes: dict[str, int], notes: list[str]) -> Card:
+    assumptions = [
+        "This model assumes that each sample is a tumour: "
+        "it cannot tell a tumour from the normal tissue that it came from.",
+        f"It knows only {listing(classes, 40)}; "
+        "a tumour from a similar tissue may be called as one of these.",
+    ]
+    threshold = call_threshold(plan)
+    return Card("cascade", assay.name, classes, plan.settings(), threshold, assumptions, notes)
 
 
 class CascadeModel(Model):

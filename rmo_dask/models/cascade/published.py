@@ -11,8 +11,7 @@ import pandas as pd
 
 from rmo_dask.cube.schema import METHYLATION
 from rmo_dask.models.base import Card, Model
-from rmo_dask.models.cascade.calling import call_threshold
-from rmo_dask.models.cascade.model import ASSUMES_TUMOUR, CascadeModel
+from rmo_dask.models.cascade.model import CascadeModel, card_for
 from rmo_dask.models.cascade.plan import (
     PAPER_GATE,
     PAPER_ORDER,
@@ -49,20 +48,9 @@ def published_model() -> Model:
 
 def _card() -> Card:
     plan = Plan((*PAPER_ORDER, PAPER_GATE), PAPER_GATE, PAPER_RECHECK, PAPER_TIEBREAK)
-    labels = sorted(plan.classes)
-    card = Card(
-        "cascade", METHYLATION.name, dict.fromkeys(labels, 0), plan.settings(), call_threshold(plan)
-    )
+    origin = f"The pair lists of Liu et al., from {_FILES[0].repository} at {_FILES[0].commit[:7]}."
     return replace(
-        card,
-        assumptions=[
-            ASSUMES_TUMOUR,
-            f"It knows only {', '.join(labels[:-1])} and {labels[-1]}. "
-            "A tumour from a closely related tissue may be called as one of these.",
-        ],
-        notes=[
-            f"The pair lists of Liu et al., from {_FILES[0].repository} at {_FILES[0].commit[:7]}."
-        ],
+        card_for(plan, METHYLATION, dict.fromkeys(sorted(plan.classes), 0), [origin]),
         validation={
             "design": "As Liu et al. report it, on independent cohorts and with no no-call: 88% of "
             "breast tumours were classified rightly, and over 93% of each other non-glioma class."
