@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.measure import DATA, Figure, Size, time_process, time_rmo
 
@@ -24,24 +25,27 @@ from rmo_dask.readers.options import ReadOptions
 for batch in read_files(sys.argv[1:], ReadOptions()):
     pass
 """
+_450K = DATA / "annotation/hm450_hg38.csv.gz"
 _27K = "TCGA-A8-A09Z-01A.methylation_array.sesame.level3betas.txt"
 
 
-def write_matrix(path: Path, probes: int, samples: int, seed: int = 0) -> Path:
+def write_matrix(path: Path, ids: np.ndarray, samples: int) -> Path:
     """Every sample is a noisy copy of one bimodal profile. Digits are laid out as bytes."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     step = max(2_000_000 // samples, 1)
     with path.open("wb") as file:
-        file.write("\t".join(["probe", *(f"S{seed}_{i}" for i in range(samples))]).encode() + b"\n")
-        for start in range(0, probes, step):
-            rows = min(step, probes - start)
+        file.write("\t".join(["probe", *(f"S{i}" for i in range(samples))]).encode() + b"\n")
+        for start in range(0, len(ids), step):
+            rows = min(step, len(ids) - start)
             profile = (random.beta(0.3, 0.3, (rows, 1)) * 800_000).astype(np.int32)
             millionths = profile + random.integers(0, 200_000, (rows, samples), np.int32)
             cells = _numbered(b"\t0.", millionths, 6)
             cells[random.random((rows, samples), np.float32) < 0.01] = list(b"\tNA      ")
-            ids = _numbered(b"cg", np.arange(start, start + rows) * 31, 8)
+            names = ids[start : start + rows].view(np.uint8).reshape(rows, -1)
             ends = np.full((rows, 1), ord("\n"), np.uint8)
-            file.write(np.hstack([ids, cells.reshape(rows, -1), ends]).tobytes().replace(b" ", b""))
+            file.write(
+                np.hstack([names, cells.reshape(rows, -1), ends]).tobytes().translate(None, b" \0")
+            )
     return path
 
 
@@ -63,10 +67,11 @@ def run(size: Size, scratch: Path) -> list[Figure]:
 
 
 def _matrix(scratch: Path, probes: int, samples: int) -> list[Figure]:
-    path = write_matrix(scratch / "matrix.tsv", probes, samples)
+    ids = pd.read_csv(_450K, usecols=["probe_id"])["probe_id"].to_numpy("S")[:probes]
+    path = write_matrix(scratch / "matrix.tsv", ids, samples)
     pandas = "pandas.read_csv", time_process(sys.executable, "-c", _READ_CSV, path).seconds
     reading = time_process(sys.executable, "-c", _READ_FILES, path)
-    ingest = time_rmo("ingest", path, "--store", scratch / "store")
+    ingest = time_rmo("ingest", path, "--store", scratch / "store", "--annotation", _450K)
     path.unlink()
     shape = f"a {probes:,} × {samples} text matrix"
     return [
@@ -79,7 +84,8 @@ def _single_arrays(scratch: Path, probes: int) -> list[Figure]:
     """The large table holds a real 27K array's rows, so that it is scored in full."""
     small = DATA / "arrays" / _27K
     real = {line[:10]: line for line in small.read_bytes().splitlines(keepends=True)}
-    large = write_matrix(scratch / "epic.tsv", probes - len(real), 1)
+    ids = np.array([f"cg{31 * number:08d}" for number in range(probes - len(real))], "S")
+    large = write_matrix(scratch / "epic.tsv", ids, 1)
     made_up = [line for line in large.read_bytes().splitlines(True) if line[:10] not in real]
     large.write_bytes(b"".join([*made_up, *real.values()]))
     return [

@@ -81,7 +81,7 @@ def _number(text: np.ndarray, start: np.uint64, point: int) -> tuple:
     mantissa, at = _digits(text, first, zero)
     if at == first:
         return np.nan, _after_missing(text, start), True
-    digits, places = np.int64(at - first), 0
+    digits, places = np.int64(at - first), np.int64(0)
     if text[at] == point:
         fraction = at + one
         mantissa, at = _digits(text, fraction, mantissa)

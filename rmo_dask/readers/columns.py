@@ -21,7 +21,8 @@ _SIGNAL = r"(?:_signal)?(?:_intensit(?:y|ies))?"
 # Each `_` stands for any punctuation. The first role that fits is taken.
 _ROLES = {
     P_VALUE: r"de(?:te)?c?tion(?:_p(?:_val(?:ue)?s?)?)?|\bdet_p(?:_val(?:ue)?)?|\bp_val(?:ue)?s?",
-    UNMETHYLATED: rf"(?:un|non)_methylated{_SIGNAL}(?:_\(u\))?|\bun_meth{_SIGNAL}|signal_a|\bu",
+    UNMETHYLATED: rf"(?:un-?|\bun_|\bnon_)methylated{_SIGNAL}(?:_\(u\))?"
+    rf"|\bun_meth{_SIGNAL}|signal_a|\bu",
     METHYLATED: rf"methylated{_SIGNAL}(?:_\(m\))?|\bmeth{_SIGNAL}|signal_b|\bm",
     BETA: r"\b(?:avg|average)_beta(?:_values?)?|\bbeta_values?",
     COUNT: r"\b(?:read|raw)_counts?",
@@ -42,6 +43,7 @@ _ENDING = re.compile(
 _BEGINNING = re.compile(
     "(?:" + "|".join(f"({_pattern(words)})" for words in _ROLES.values()) + r")[ ._:]+", re.I
 )
+_UNIT = re.compile(r"(?<=\w)[ ._](betas?|rpm|counts?)$", re.I)
 # These match a name in lower case without its punctuation.
 _NO_NAME = re.compile(r"|x|v\d|0|values?|betas?|m(val(ue)?s?)|methylation|rpm|cpm|counts?|reads")
 _ANNOTATION = re.compile(
@@ -89,6 +91,7 @@ def names_a_role(cell: str) -> bool:
 def samples_of(headings: Sequence[Heading], source: Source) -> list[Sample]:
     """The samples in the order of their first columns. Annotation columns are left out."""
     parts = _without_false_signals([(h, *_split(h)) for h in headings if not _is_annotation(h)])
+    parts = _without_shared_ending(parts)
     roles = {role for _, _, role in parts}
     leading = _leading_roles(parts)
     samples: list[Sample] = []
@@ -100,9 +103,11 @@ def samples_of(headings: Sequence[Heading], source: Source) -> list[Sample]:
         raise InputError(_no_samples(headings, roles, source))
     _check_names(samples, source)
     _attach([part for part in parts if part[2] not in {*leading, VALUE, OTHER}], samples, source)
-    ignored = [h.name for h, _, role in parts if role in leading and h.first is None and h.name]
-    if ignored:
-        log.info("%s: left out columns of text: %s.", source.name, listing(ignored))
+    used = {heading.position for sample in samples for heading in sample.columns.values()}
+    unused = [h for h, _, role in parts if role in {*leading, VALUE} and h.position not in used]
+    # Beside columns that say what they hold, text and whole numbers are plainly annotation.
+    if ignored := [h.name for h in unused if h.name and (VALUE in leading or _has_fractions(h))]:
+        log.warning("%s: left out columns that are not samples: %s.", source.name, listing(ignored))
     if len(samples) == 1 and _NO_NAME.fullmatch(squeezed(samples[0].name)):
         return [Sample(_name_from_file(source), samples[0].columns)]
     return samples
@@ -155,6 +160,14 @@ def _without_false_signals(parts: list[Part]) -> list[Part]:
         (h, h.name, VALUE) if role in (METHYLATED, UNMETHYLATED) else (h, name, role)
         for h, name, role in parts
     ]
+
+
+def _without_shared_ending(parts: list[Part]) -> list[Part]:
+    """One sample may be called "TGF beta", but "beta" after every name says what they hold."""
+    plain = [name for h, name, role in parts if role == VALUE and h.first is not None]
+    if not all(map(_UNIT.search, plain)):
+        return parts
+    return [(h, _UNIT.sub("", name) if role == VALUE else name, role) for h, name, role in parts]
 
 
 def _leading_roles(parts: list[Part]) -> set[str]:

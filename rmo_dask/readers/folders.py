@@ -40,6 +40,7 @@ _DATA_NAME = re.compile(
 _OTHER_KINDS = {
     (b"RDX", b"X\n\0\0"): "an R data file. Save the matrix from R with write.csv",
     (b"\x89HDF",): "an HDF5 file. Save the matrix as CSV or Parquet",
+    (b"^DATABASE", b"^SERIES", b"^SAMPLE", b"^PLATFORM"): "a SOFT file. Give GEO's series matrix",
     (b"BAM\1",): "a BAM file. Make a bedMethyl file from it with modkit pileup",
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "a web page, as a failed download leaves. Get it again",
 }
@@ -112,11 +113,9 @@ class Inventory:
 
     def _add_file(self, source: Source, *, named: bool, nesting: int) -> None:
         name = source.path.name
-        if not named and _BY_PRODUCT.fullmatch(name):
-            return
         if name.lower().endswith(_UNFINISHED):
             raise InputError(f"{source.name} is an unfinished download. Finish or remove it.")
-        if not (named or _DATA_NAME.fullmatch(name) or _is_readable(source)):
+        if not named and _is_beside_the_point(source):
             self._passed_over.append(name)
         elif is_archive(source):
             self._add_archive(source, nesting)
@@ -160,11 +159,15 @@ def _check_exists(source: Source) -> None:
         raise InputError(f"{source.name} is a pipe or a device. Save it as a file first.")
 
 
-def _is_readable(source: Source) -> bool:
-    try:
-        return is_archive(source) or _format_of(source) is not None or sheet.recognises(source)
-    except InputError:
+def _is_beside_the_point(source: Source) -> bool:
+    if _BY_PRODUCT.fullmatch(source.path.name):
+        return True
+    if _DATA_NAME.fullmatch(source.path.name):
         return False
+    try:
+        return not (is_archive(source) or _format_of(source) or sheet.recognises(source))
+    except InputError:
+        return True
 
 
 def _format_of(source: Source) -> ModuleType | None:

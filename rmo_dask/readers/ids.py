@@ -15,7 +15,9 @@ from rmo_dask.cube.schema import METHYLATION, MIRNA, Assay
 # A short id must be in lower case, because CG12 is more likely a sample.
 _CPG = r"(?-i:cg)\d+|cg\d{8}|ch\.\w+\.\d+[fr]?"
 _OTHER_PROBE = r"rs\d+|nv-[\w-]+?"
-_MIRNA = r"(?:[a-z]{3,4}[-._])?(?:mir|let)[-._][\w.*/-]*\d[\w.*/-]*|mimat\d{7}|mi\d{7}"
+_MIRNA = (
+    r"(?:[a-z]{3,4}[-._])?(?:mir|let)[-._][\w.*/-]*\d[\w.*/-]*(?:\|mimat\d{7})?|mimat\d{7}|mi\d{7}"
+)
 # EPICv2's design suffix, and what R adds to make repeated names unique.
 _SUFFIX = r"(?:_[tb][co][12]\d+)?(?:\.\d+)?"
 _PROBE_ID = re.compile(rf"({_CPG}|{_OTHER_PROBE}){_SUFFIX}", re.I)
@@ -121,7 +123,8 @@ def _probe_spelling(text: str) -> str:
 
 def _mirna_spellings(texts: list[str], known: list[bool]) -> list[str]:
     """miRBase's spelling, in which `mir` is a precursor and `miR` a mature miRNA."""
-    names = [re.sub("[._]", "-", text.lower()) for text in texts]
+    # Firehose writes a name, a bar and the accession.
+    names = [re.sub("[._]", "-", text.lower()).rpartition("|")[2] for text in texts]
     mature_table = sum(bool(_ARM.search(name)) for name in names) * 5 > len(names)
 
     def spelling(text: str, name: str) -> str:

@@ -152,7 +152,8 @@ def _header(above: list[list[str]], key: int, filled: int) -> tuple[list[str], l
     if len(rows) > 1 and any(map(names_a_role, rows[-1])) and _names_each_field(*rows[-2:]):
         return rows[-2], rows[-1]
     distinct = [row for row in candidates if len(set(row)) == len(row)]
-    return (labelled or distinct or candidates or [[]])[-1], []
+    best = [row for row in labelled if row in full]
+    return (best or distinct or candidates or labelled or [[]])[-1], []
 
 
 def _names_each_field(names: list[str], fields: list[str]) -> bool:

@@ -16,7 +16,7 @@ _STRAY_SHARE = 0.05
 class OffScale(ValueError):
     """The values fit no known scale. `row` is the one to show."""
 
-    def __init__(self, row: int, reason: str) -> None:
+    def __init__(self, row: int | np.integer, reason: str) -> None:
         super().__init__(reason)
         self.row = int(row)
 

@@ -21,6 +21,7 @@ HEAD_BYTES = 1 << 16
 MOST_EXPANSION = 200
 _ALLOWANCE = 64 << 20
 _CODECS: dict[bytes, Any] = {b"\x1f\x8b": igzip, b"BZh9": bz2, b"\xfd7zXZ\x00": lzma}
+_DAMAGE: tuple[Any, ...] = (OSError, isal_zlib.error, lzma.LZMAError)
 
 
 def expansion_limit(path: Path) -> int:
@@ -95,7 +96,7 @@ class _Expanding(io.RawIOBase):
             count = self._stream.readinto(buffer)
         except EOFError as error:
             raise InputError(f"{self._name} is cut short. Download or copy it again.") from error
-        except (OSError, isal_zlib.error, lzma.LZMAError) as error:
+        except _DAMAGE as error:
             raise InputError(
                 f"{self._name} is damaged ({error}). Download or copy it again."
             ) from error

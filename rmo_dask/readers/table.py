@@ -17,7 +17,7 @@ from rmo_dask.readers.ahead import THREADS, ahead
 from rmo_dask.readers.columns import Sample
 from rmo_dask.readers.grid import Grid
 from rmo_dask.readers.ids import Ids, clean_ids
-from rmo_dask.readers.scales import Conversion, OffScale, to_beta, to_rpm
+from rmo_dask.readers.scales import MILLION, Conversion, OffScale, to_beta, to_rpm
 from rmo_dask.readers.source import Source
 from rmo_dask.runtime.errors import InputError, listing
 
@@ -44,7 +44,7 @@ class Table:
     def take(self, samples: Sequence[Sample], *roles: str) -> np.ndarray:
         """Each sample's column in the first of `roles` that it has, or NaN."""
         headings = [_first(sample, roles) for sample in samples]
-        return self.grid.take([h and self.series[h.position] for h in headings])
+        return self.grid.take([self.series[h.position] if h else None for h in headings])
 
 
 def check_size(source: Source, *, features: int = 0, samples: int = 0) -> None:
@@ -97,14 +97,28 @@ def _ids(table: Table) -> Ids:
             "%s: left out what is not among the %s: %s.",
             *(name, ids.assay.features, listing((text[:40] for text in ids.strangers), 3)),
         )
-    rows = len(ids.features) if ids.codes is None else np.count_nonzero(ids.codes >= 0)
-    suffixed = "_" in table.ids[0].as_py()
-    if rows >= max(1.9 * len(ids.features), 50) and not (table.isoforms or suffixed):
-        raise InputError(
-            f"{name} has {rows:,} rows for {len(ids.features):,} {ids.assay.features}, so it seems "
-            "to hold samples one after another. Give each sample its own column or file."
-        )
+    if ids.codes is not None:
+        _check_repeats(table, ids)
     return ids
+
+
+def _check_repeats(table: Table, ids: Ids) -> None:
+    """Replicate probes are averaged and isoforms added, but samples in a long table must not be."""
+    assert ids.codes is not None
+    rows = table.ids.filter(ids.codes >= 0)
+    if table.isoforms:
+        stacked = np.nansum(table.take(table.samples[:1], role.RPM)) > 1.5 * MILLION
+    else:
+        repeats = len(rows) - len(rows.unique())
+        stacked = repeats >= max(0.45 * len(rows), 25)
+        if not stacked and repeats > len(rows) / 10:
+            log.warning("%s: %d rows repeat an id, and are averaged.", table.source.name, repeats)
+    if stacked:
+        raise InputError(
+            f"{table.source.name} has {len(rows):,} rows for {len(ids.features):,} "
+            f"{ids.assay.features}, and seems to hold samples one after another. "
+            "Give each sample its own column or file."
+        )
 
 
 def _conversions(table: Table, ids: Ids, samples: list[Sample]) -> list[Conversion | None]:

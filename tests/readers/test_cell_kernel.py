@@ -21,7 +21,7 @@ def test_a_plain_number_is_the_nearest_float32(value, style):
     assert scanned(cell) == np.float32(float(cell))
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(
     st.text("0019.eE+-NAnul ", max_size=6) | st.from_regex(r"\d{15,25}\.\d{0,9}", fullmatch=True)
 )

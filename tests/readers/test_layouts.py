@@ -61,6 +61,8 @@ WAYS = {
     "samples in rows": tsv(BETAS.T),
     "samples in rows from R": tsv(BETAS.T, index_label=False),
     "samples in numbered rows": tsv(BETAS.T.rename_axis("sample").reset_index()),
+    "beta after each name": tsv(BETAS.add_suffix(".Beta")),
+    "details above": f"Name\tJ Smith\nID\t17\n\n{tsv(BETAS, index_label='')}",
     "percentages": tsv(BETAS * 100),
     "per cent signs": tsv((BETAS * 100).map("{:.3f}%".format, na_action="ignore")),
 }
@@ -125,6 +127,7 @@ def test_one_sample_is_named_by_its_header_or_else_its_file(tmp_path, header, na
         ["12_M", "12_U", "13_F"],
         ["Fully methylated", "Fully unmethylated", "POS"],
         ["NA", "null", "None"],
+        ["TGF beta", "IL 6", "control"],
     ],
 )
 def test_names_that_look_like_something_else_are_samples(tmp_path, names):
@@ -163,6 +166,12 @@ def test_counts_with_grouped_digits_are_not_fractions(tmp_path, sep, mark):
     assert_same(frame_of(path), plain / plain.sum() * 1e6)
 
 
+def test_firehose_mature_ids_are_their_accessions(tmp_path):
+    text = "Gene\tA\nhsa-let-7a-5p|MIMAT0000062\t30\nhsa-mir-21|MIMAT0000076\t70\n"
+    found = frame_of(saved(tmp_path / "a.txt", text))["A"]
+    assert found.to_dict() == {"MIMAT0000062": 3e5, "MIMAT0000076": 7e5}
+
+
 def with_line(number, line):
     lines = TEXT.splitlines()
     return "\n".join([*lines[: number - 1], line, *lines[number:]]) + "\n"
@@ -181,6 +190,9 @@ FAULTS = {
     "no header above them": BODY,
     "one after another": tsv(BETAS.stack().rename("beta")),
     "cut short. Download": gzip.compress(TEXT.encode())[:-30],
+    "2 rows for 1 miRNAs": "SampleId,miRNA_ID,isoform_coords,reads_per_million_miRNA_mapped\n"
+    "A,hsa-mir-1,chr1:1-22,1000000\nB,hsa-mir-1,chr1:1-22,1000000\n",
+    "a SOFT file": "^DATABASE = GeoMiame\n!Series_title = x\n",
     "is empty": "",
     "a web page": "<!DOCTYPE html><title>404</title>",
     'it begins "gene T1 TP53 5.2"': "gene\tT1\nTP53\t5.2\nKRAS\t7.7\n",
