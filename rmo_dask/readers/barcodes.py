@@ -4,11 +4,10 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from rmo_dask.cube.batch import Batch
 from rmo_dask.cube.schema import METASTASIS, NORMAL, TUMOUR
 from rmo_dask.runtime.errors import listing
 
@@ -88,11 +87,3 @@ def superseded(names: Iterable[str]) -> list[str]:
     if dropped:
         log.info("Left out as technical replicates of later aliquots: %s.", listing(dropped))
     return dropped
-
-
-def without_replicates(batch: Batch) -> Batch:
-    keep = ~batch.samples.index.isin(superseded(batch.samples.index))
-    if keep.all():
-        return batch
-    layers = {name: layer[keep] for name, layer in batch.layers.items()}
-    return replace(batch, values=batch.values[keep], samples=batch.samples[keep], layers=layers)

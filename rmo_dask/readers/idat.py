@@ -169,9 +169,9 @@ def _fits(layout: Layout) -> bool:
 def _decoder(manifest: pd.DataFrame) -> _Decoder:
     chemistry = Chemistry.of(manifest)
     probes = chemistry.probes.rename(None)
-    repeats = np.flatnonzero(probes.duplicated(keep=False))
+    repeats = np.flatnonzero(probes.isin(probes[chemistry.distinct :]))
     ids = clean_ids(probes[repeats].tolist(), any_id=True) if len(repeats) else None
-    return _Decoder(chemistry, probes.unique(), repeats, ids)
+    return _Decoder(chemistry, probes[: chemistry.distinct], repeats, ids)
 
 
 def _not_methylation(scan: Scan, source: Source) -> InputError:

@@ -31,6 +31,7 @@ class Chemistry:
     """The CpG and CpH probes of a manifest that has addresses."""
 
     probes: pd.Index  # each id once, and then again for each further replicate
+    distinct: int
     address_a: np.ndarray
     address_b: np.ndarray  # -1 for type II
     red: np.ndarray  # whether a type I probe is read in red
@@ -39,11 +40,14 @@ class Chemistry:
     def of(cls, manifest: pd.DataFrame) -> "Chemistry":
         a, b = manifest["address_a"].to_numpy(), manifest["address_b"].to_numpy()
         channel = manifest["channel"].to_numpy()
-        methylation = np.array([probe[:2] in ("cg", "ch") for probe in manifest.index], bool)
-        usable = methylation & (a > 0) & ((b <= 0) | (channel != ""))
+        kinds = np.array(manifest.index.to_numpy(), "U2")
+        usable = np.isin(kinds, ["cg", "ch"]) & (a > 0) & ((b <= 0) | (channel != ""))
         rows = np.flatnonzero(usable)
-        rows = rows[np.argsort(manifest.index[rows].duplicated(), kind="stable")]
-        return cls(manifest.index[rows], a[rows], b[rows], channel[rows] == "Red")
+        again = manifest.index[rows].duplicated()
+        rows = np.concatenate([rows[~again], rows[again]])
+        return cls(
+            manifest.index[rows], int((~again).sum()), a[rows], b[rows], channel[rows] == "Red"
+        )
 
     @property
     def beads(self) -> int:

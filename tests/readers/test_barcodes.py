@@ -1,11 +1,8 @@
 from itertools import permutations
 
-import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.schema import METHYLATION
-from rmo_dask.readers.barcodes import barcode_columns, superseded, without_replicates
+from rmo_dask.readers.barcodes import barcode_columns, superseded
 
 
 def test_barcodes_agree_with_the_real_sheet(data):
@@ -31,8 +28,4 @@ def test_native_dna_and_then_the_latest_plate_is_kept_in_any_order():
 def test_other_vials_and_tissues_are_not_replicates():
     names = [f"TCGA-A1-0001-{end}" for end in ("01A-01D-1", "01A-02D-2", "01B-01D-1", "11A-01D-1")]
     names = [f"{name}000-05" for name in names]
-    values = np.arange(4.0)[:, None]
-    batch = Batch(METHYLATION, values, pd.Index(["cg1"]), pd.DataFrame(index=names), {"p": values})
-    kept = without_replicates(batch)
-    assert kept.samples.index.tolist() == names[1:]
-    assert kept.values[:, 0].tolist() == kept.layers["p"][:, 0].tolist() == [1, 2, 3]
+    assert superseded(names) == names[:1]
