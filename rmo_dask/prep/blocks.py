@@ -1,17 +1,21 @@
-"""Preparation treats each sample whole, so its blocks are a few samples with all their features."""
+"""The shapes of block that preparation works on."""
 
 import dask.array as da
 import numpy as np
 
 _BLOCK_VALUES = 8_000_000
+_BLOCK_SAMPLES = 512
 
 
 def whole_samples(values: da.Array) -> da.Array:
     """`values` (samples × features) with one chunk along the features."""
-    most = max(_BLOCK_VALUES // max(values.shape[1], 1), 1)
-    # Splitting the present chunks, and never joining them, keeps each read to one band.
-    sizes = [min(most, size - at) for size in values.chunks[0] for at in range(0, size, most)]
-    return values.rechunk((tuple(sizes) or -1, -1))
+    height = int(np.clip(_BLOCK_VALUES // max(values.shape[1], 1), 1, _BLOCK_SAMPLES))
+    return values.rechunk((height, -1))
+
+
+def whole_features(values: da.Array) -> da.Array:
+    """`values` with one chunk along the samples."""
+    return values.rechunk((-1, max(_BLOCK_VALUES // max(len(values), 1), 1)))
 
 
 def take_features(values: da.Array, positions: np.ndarray) -> da.Array:

@@ -7,6 +7,7 @@ from rmo_dask.prep.beta_mixture import NoMixtureError, fit_mixture
 
 _FIRST_CUTS = (0.2, 0.75)
 _KNOTS = 256
+_GRID = 1 << 16
 _MARGIN = 1e-6
 
 
@@ -43,8 +44,16 @@ def bmiq(betas: np.ndarray, type_one: np.ndarray, type_two: np.ndarray) -> np.nd
     if middle[1, 0] > middle[1, 1]:
         raise NoMixtureError
     corrected = betas.copy()
-    corrected[type_two] = np.interp(second, *np.hstack([lower, middle, upper]))
+    corrected[type_two] = _interpolate(second, *np.hstack([lower, middle, upper]))
     return corrected
+
+
+def _interpolate(betas: np.ndarray, knots: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """`np.interp` by way of an even grid, which spares a binary search for each beta."""
+    table = np.interp(np.linspace(0, 1, _GRID + 1), knots, levels).astype(betas.dtype)
+    place = betas * _GRID
+    cell = place.astype(np.intp)
+    return table.take(cell) + np.diff(table).take(cell) * (place - np.floor(place))
 
 
 def _inside(betas: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from dask import delayed
 from dask.delayed import Delayed
 
-from rmo_dask.prep.blocks import take_features
+from rmo_dask.prep.blocks import take_features, whole_features, whole_samples
 from rmo_dask.runtime.execution import compute
 
 EXACT_PROBES = 30_000  # a whole 27K array; the exact search is quadratic
@@ -32,7 +32,7 @@ def find_neighbours(
 
     groups = [np.flatnonzero(candidates)]
     if len(groups[0]) > exact_probes:
-        values = values[:: -(-len(values) // _GROUP_SAMPLES)]
+        values = whole_samples(values[:: -(-len(values) // _GROUP_SAMPLES)])
         groups = _similar_probes(values, groups[0], min(exact_probes, _GROUP_PROBES))
     grouped = take_features(values, np.concatenate(groups))
     blocks = grouped.rechunk((-1, tuple(map(len, groups)))).to_delayed()[0]
@@ -56,7 +56,7 @@ def _table(
 
 def _similar_probes(values: da.Array, positions: np.ndarray, most: int) -> list[np.ndarray]:
     """Split `positions` by repeated 2-means on a sketch, until no group has more than `most`."""
-    columns = values.rechunk((-1, 16_384))
+    columns = whole_features(values)
     lazy = columns.map_blocks(
         _sketch, chunks=((_SKETCH_WIDTH,), columns.chunks[1]), meta=np.empty((0, 0), np.float32)
     )

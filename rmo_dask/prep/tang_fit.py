@@ -1,16 +1,15 @@
 """Fitting Tang et al.'s preparation on training samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from dask import delayed
-from dask.delayed import Delayed
 
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import COPY_NUMBER, MIRNA, assay_of, values_of
-from rmo_dask.prep.blocks import count_gaps, take_features
+from rmo_dask.prep.blocks import count_gaps, take_features, whole_samples
 from rmo_dask.prep.impute import NEIGHBOURS
 from rmo_dask.prep.neighbours import find_neighbours
 from rmo_dask.prep.quantile import doubled_ranks
@@ -21,6 +20,10 @@ from rmo_dask.runtime.execution import compute, persist
 MOST_MISSING = 0.3
 _LEAST_FEATURES = 10
 _LEAST_OF_A_TYPE = 500  # probes; a three-state mixture on fewer is mostly noise
+# A chosen panel of probes often lacks a state. If BMIQ fails on more than this share of the
+# samples, it corrects none, so that they stay comparable.
+_MOST_UNCORRECTED = 0.05
+_NO_PROBES = np.array([], np.intp)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def fit_tang(cube: xr.Dataset, training: np.ndarray, usable: np.ndarray | None =
     assay = assay_of(cube)
     if assay == COPY_NUMBER:
         raise InputError("Tang et al.'s preparation is for betas or miRNAs, not copy number.")
-    counted, values = assay == MIRNA, da.asarray(values_of(cube).data)[training]
+    counted, values = assay == MIRNA, whole_samples(da.asarray(values_of(cube).data)[training])
     scaled = values.map_blocks(imputing_scale, counted, meta=np.empty((0, 0), np.float32))
     platforms = sample_table(cube).iloc[training].groupby("platform").indices.values()
     by_platform, zeros, totals = compute(
@@ -58,8 +61,8 @@ def fit_tang(cube: xr.Dataset, training: np.ndarray, usable: np.ndarray | None =
     if len(kept) < _LEAST_FEATURES:
         raise InputError(
             f"Only {len(kept)} {assay.features} are measured on every platform and in "
-            f"{1 - MOST_MISSING:.0%} of the training samples, and Tang et al.'s preparation needs {_LEAST_FEATURES}. "
-            "Use --where to pick cohorts that share them."
+            f"{1 - MOST_MISSING:.0%} of the training samples, and Tang et al.'s preparation "
+            f"needs {_LEAST_FEATURES}. Use --where to pick cohorts that share them."
         )
     # Every feature gets neighbours, because a new sample may lack any of them.
     every = np.ones(len(kept), bool)
@@ -70,28 +73,33 @@ def fit_tang(cube: xr.Dataset, training: np.ndarray, usable: np.ndarray | None =
         (totals[kept] / (len(training) - gaps[kept])).astype(np.float32),
         *_probe_types(cube, kept),
     )
-    lazy = _ranked(take_features(values, kept), delayed(correction, traverse=False))
-    ranks, *rest = persist(*lazy, what="Normalising")
-    reference, fitted = compute(*rest, what="Normalising")
+    ranks, reference, fitted = _rank(take_features(values, kept), correction)
+    if (~fitted).mean() > _MOST_UNCORRECTED:
+        correction = replace(correction, type_one=_NO_PROBES, type_two=_NO_PROBES)
+        del ranks  # before the workers hold a second copy
+        ranks, reference, fitted = _rank(take_features(values, kept), correction)
     return TangFit(kept, TangPreparation(correction, reference), ranks, training[~fitted])
 
 
 def _probe_types(cube: xr.Dataset, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     design = cube["design"].to_numpy()[kept] if "design" in cube.coords else np.array([], object)
     one, two = np.flatnonzero(design == "I"), np.flatnonzero(design == "II")
-    return (one, two) if min(len(one), len(two)) >= _LEAST_OF_A_TYPE else (one[:0], two[:0])
+    return (one, two) if min(len(one), len(two)) >= _LEAST_OF_A_TYPE else (_NO_PROBES, _NO_PROBES)
 
 
-def _ranked(blocks: da.Array, correction: Delayed) -> tuple[da.Array, da.Array, da.Array]:
+def _rank(blocks: da.Array, correction: Correction) -> tuple[da.Array, np.ndarray, np.ndarray]:
     """The ranks, the reference and BMIQ's successes, from one correction and sort a sample."""
     ranks, totals, fitted = [], [], []
-    width = blocks.shape[1]
+    width, shared = blocks.shape[1], delayed(correction, traverse=False)
     for block, size in zip(blocks.to_delayed()[:, 0], blocks.chunks[0], strict=True):
-        result = delayed(_rank_block, nout=3)(block, correction)
+        result = delayed(_rank_block, nout=3)(block, shared)
         ranks.append(da.from_delayed(result[0], (size, width), np.int32))
         totals.append(da.from_delayed(result[1], (width,), np.float64))
         fitted.append(da.from_delayed(result[2], (size,), bool))
-    return da.concatenate(ranks), da.stack(totals).sum(axis=0) / len(blocks), da.concatenate(fitted)
+    lazy = da.concatenate(ranks), da.stack(totals).sum(axis=0), da.concatenate(fitted)
+    held, *small = persist(*lazy, what="Normalising")
+    total, successes = compute(*small, what="Normalising")
+    return held, total / len(blocks), successes
 
 
 def _rank_block(

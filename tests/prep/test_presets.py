@@ -86,6 +86,18 @@ def test_tang_is_imputation_then_bmiq_then_log2_then_quantile_normalisation(cube
     np.testing.assert_allclose(prepared["log2_beta"], expected, atol=1e-5)
 
 
+def test_bmiq_corrects_no_sample_if_it_fails_on_many(cube):
+    cube["beta"].values[:10] /= 2
+    expected = prepare(cube.drop_vars("design"), "tang")["log2_beta"]
+    np.testing.assert_array_equal(prepare(cube, "tang")["log2_beta"], expected)
+
+
+def test_the_few_samples_that_bmiq_fails_on_are_named(cube, caplog):
+    cube["beta"].values[0] /= 2
+    prepare(cube, "tang")
+    assert "no three states in S0-0001, and" in caplog.text
+
+
 def test_tang_counts_a_mirna_without_reads_as_missing_for_its_filter_only():
     cube = simulate_mirna(per_class=5, mirnas=60)
     cube["rpm"].values += 1

@@ -44,7 +44,7 @@ def design_for(samples: pd.DataFrame, selection: np.ndarray, folds: int, seed: i
 
 
 def _inner_folds(table: pd.DataFrame, classes: np.ndarray, count: int, seed: int) -> list[Fold]:
-    """Whole cohorts if every class can spare one, and else patients. `classes` is -1 for normals."""
+    """Whole cohorts if every class can spare one, or else patients. Normals are class -1."""
 
     def sizes(rows: np.ndarray) -> np.ndarray:
         return np.bincount(classes[rows] + 1, minlength=classes.max() + 2)[1:]

@@ -18,19 +18,19 @@ from rmo_dask.models.forest.trees import Trees
 from rmo_dask.models.mmcop.calling import Profiles, fit_limit, fit_sharpness
 from rmo_dask.models.mmcop.design import Design, design_for
 from rmo_dask.models.mmcop.model import MmcopModel, votes_of
-from rmo_dask.models.mmcop.panel import Panel, forest_inputs, input_count
+from rmo_dask.models.mmcop.panel import Panel, forest_inputs, input_count, union
 from rmo_dask.models.mmcop.reduction import reduce_tissue
 from rmo_dask.models.mmcop.screening import Screen, screen
 from rmo_dask.models.mmcop.settings import Settings
 from rmo_dask.pairs.usable import searchable
-from rmo_dask.prep.blocks import take_features
+from rmo_dask.prep.blocks import take_features, whole_features
 from rmo_dask.prep.tang_fit import TangFit, fit_tang
+from rmo_dask.prep.variance import feature_moments
 from rmo_dask.runtime.errors import listing
 from rmo_dask.runtime.execution import compute
 
 log = logging.getLogger(__name__)
 
-_BLOCK_VALUES = 8_000_000
 _ASSUMPTIONS = [
     "MMCOP names a tissue by features that its tumours share with its normal cells, so a call "
     "does not show that the sample is a tumour.",
@@ -54,8 +54,8 @@ def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Setti
 
 def _fit(cube: xr.Dataset, design: Design, usable: np.ndarray | None, settings: Settings) -> Model:
     tang = fit_tang(cube, design.rows, usable)
-    strips = tang.ranks.rechunk((-1, max(_BLOCK_VALUES // len(design.rows), 1)))
-    screens = [screen(tang.normalised(strips), design, rows, settings) for rows in design.trainings]
+    strips = tang.normalised(whole_features(tang.ranks))
+    screens = [screen(strips, design, rows, settings) for rows in design.trainings]
     panels = _panels(tang, design, screens, settings)
     prepared = tang.normalised(tang.ranks)
     inputs = compute(*(_inputs(prepared, own) for own in panels), what="Reading chosen features")
@@ -86,6 +86,7 @@ def _fit(cube: xr.Dataset, design: Design, usable: np.ndarray | None, settings: 
         panels[0],
         forests[0],
         Profiles.fit(inputs[0], design.tissue, len(design.labels)),
+        _typical(tang, design, union(panels[0])),
         sharpness,
         limit,
     )
@@ -122,6 +123,12 @@ def _inputs(prepared: da.Array, panels: list[Panel]) -> da.Array:
     )
 
 
+def _typical(tang: TangFit, design: Design, positions: np.ndarray) -> np.ndarray:
+    values = whole_features(tang.normalised(take_features(tang.ranks, positions)))
+    members = [np.flatnonzero(design.tissue == tissue) for tissue in range(len(design.labels))]
+    return np.array([own.mean for own in feature_moments(values, members)], np.float32)
+
+
 def _forests(
     inputs: np.ndarray, design: Design, rows: np.ndarray, settings: Settings
 ) -> list[Delayed]:
@@ -156,7 +163,7 @@ def _notes(cube: xr.Dataset, design: Design, tang: TangFit, screens: list[Screen
         if own.note
     ]
     if assay_of(cube) == METHYLATION and not len(tang.preparation.correction.type_two):
-        notes.append("BMIQ was left out, as there are too few probes of type I or of type II.")
+        notes.append("BMIQ was left out: it needs many probes of types I and II, in three states.")
     if len(tang.uncorrected):
         names = listing(cube.get_index("sample")[tang.uncorrected])
         notes.append(f"BMIQ found no three states in {names}, and left them uncorrected.")

@@ -33,6 +33,7 @@ class MmcopModel(Model):
     panels: list[Panel]
     forests: list[Trees]
     profiles: Profiles
+    typical: np.ndarray  # tissues × the panels' features: the mean prepared values
     sharpness: float
     limit: float  # of the distance from the best tissue's profile
 
@@ -48,7 +49,11 @@ class MmcopModel(Model):
         shares, best = probabilities(votes, self.sharpness), votes.argmax(axis=1)
         distance, fitted = np.zeros(len(values)), np.ones(len(values), bool)
         distance[seen], fitted[seen] = self.profiles.distance(inputs, best[seen]), corrected
-        facts = zip(coverage, fitted, votes, shares, distance, strict=True)
+        doubted = shares.copy()
+        gaps = ~observed[:, self._used]
+        if (partial := seen & gaps.any(axis=1)).any():
+            doubted[partial] = self._benefit_of_doubt(prepared[partial[seen]], gaps[partial])
+        facts = zip(coverage, fitted, votes, shares, doubted, distance, strict=True)
         return pd.DataFrame(
             {
                 "best": np.where(seen, self.labels[best], "").astype(object),
@@ -99,6 +104,7 @@ class MmcopModel(Model):
         arrays = {
             "features": self.features.to_numpy(str),
             "labels": self.labels,
+            "typical": self.typical,
             "calling": np.array([self.sharpness, self.limit]),
             **vars(self.profiles),
             **self.preparation.arrays(),
@@ -120,6 +126,7 @@ class MmcopModel(Model):
             sorted(labels.tolist()) == sorted(card.classes)
             and len(preparation.reference) == len(features) > union(panels).max()
             and profiles.centres.shape == profiles.spreads.shape == (len(labels), width)
+            and arrays["typical"].shape == (len(labels), len(union(panels)))
             and np.isfinite(arrays["calling"]).all()
             and isinstance(card.settings.get("min_coverage"), int | float)
         ):
@@ -127,8 +134,8 @@ class MmcopModel(Model):
         forests = [
             Trees.restore(arrays, features=width, classes=2, prefix=f"tree{n}_") for n in numbers
         ]
-        sharpness, limit = arrays["calling"].tolist()
-        return cls(card, features, labels, preparation, panels, forests, profiles, sharpness, limit)
+        calling = profiles, arrays["typical"], *arrays["calling"].tolist()
+        return cls(card, features, labels, preparation, panels, forests, *calling)
 
     @cached_property
     def _used(self) -> np.ndarray:
@@ -139,13 +146,30 @@ class MmcopModel(Model):
         """The panels, as positions in `_used`."""
         return [Panel(np.searchsorted(self._used, p.positions), p.axes) for p in self.panels]
 
+    def _benefit_of_doubt(self, prepared: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """The probabilities when each forest sees its own tissue's values in the gaps.
+
+        Imputation hides a tissue whose markers are missing, and its nearest relative then wins.
+        """
+        votes = [
+            votes_of([forest], forest_inputs(np.where(gaps, own, prepared), self._narrow_panels))
+            for forest, own in zip(self.forests, self.typical, strict=True)
+        ]
+        return probabilities(np.hstack(votes), self.sharpness)
+
     def _reason(
-        self, coverage: float, fitted: bool, votes: np.ndarray, shares: np.ndarray, distance: float
+        self,
+        coverage: float,
+        fitted: bool,
+        votes: np.ndarray,
+        shares: np.ndarray,
+        doubted: np.ndarray,
+        distance: float,
     ) -> str:
-        least = self.card.settings["min_coverage"]
+        least, features = self.card.settings["min_coverage"], ASSAYS[self.card.assay].features
         if coverage < least:
             return (
-                f"too few {ASSAYS[self.card.assay].features}: {coverage:.1%} of the model's "
+                f"too few {features}: {coverage:.1%} of the model's "
                 f"were measured, and a call needs {least:.0%}"
             )
         if not fitted:
@@ -158,6 +182,9 @@ class MmcopModel(Model):
                 f"low confidence: {self.labels[best]} {shares[best]:.1%} and {self.labels[second]} "
                 f"{shares[second]:.1%}; a call needs {self.card.threshold:.1%}"
             )
+        if doubted[best] < self.card.threshold:
+            rival = np.delete(self.labels, best)[np.delete(doubted, best).argmax()]
+            return f"too few {features}: those needed to rule out {rival} were not measured"
         if distance > self.limit:
             return (
                 f"unlike every trained class: it is {distance:.2f} standard deviations from "

@@ -65,6 +65,23 @@ def test_missing_features_cost_calls_but_give_no_wrong_one(method):
     assert (table["best"][3::4] == "").all()
 
 
+def test_a_tissue_whose_markers_are_missing_is_not_called_as_its_relative():
+    def with_relative(cube):
+        """A "relative" is lung with ten miRNAs raised."""
+        lung = np.flatnonzero(cube["label"] == "lung")[::2]
+        cube["label"].values[lung] = "relative"
+        cube["rpm"].values[lung, :10] = 5000 + 200 * cube["rpm"].values[lung, :10]
+        return cube
+
+    model = train(with_relative(mirna(per_class=40, normals=0, cohorts=1)), "mmcop", QUICK)
+    new = with_relative(mirna(per_class=40, normals=0, cohorts=1)).isel(sample=slice(80, None, 2))
+    assert (model.predict(new)["call"] == "relative").mean() > 0.8
+    new["rpm"].values[:, :10] = np.nan
+    table = model.predict(new)
+    assert (table["call"] == "no_call").all()
+    assert table["reason"].str.contains("needed to rule out relative").any()
+
+
 def test_a_sample_that_bmiq_cannot_correct_is_not_called():
     new = methylation(per_class=1, seed=4)
     table = fitted("mmcop").predict(new.assign(beta=new["beta"] / 2))
