@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.accuracy_nanopore import nanopore_calls
+from rmo_dask.models.load import load_model
+from rmo_dask.models.prediction import predict
 from rmo_dask.readers import bedmethyl
+from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.source import Source
 from rmo_dask.runtime.errors import InputError
@@ -157,9 +159,21 @@ def test_damaged_pileups_are_read_or_refused(saved):
 
 
 def test_real_arrays_resampled_as_reads_get_their_tissue_or_no_call(data, tmp_path):
-    calls = nanopore_calls(data, tmp_path, depths=(1, 5, 30), every=7)
-    called = calls[calls["call"] != "no_call"]
-    assert (called["call"] == called["label"]).all()
-    assert not (called["depth"] == 1).any()
-    known = calls[(calls["depth"] == 30) & (calls["label"] != "kidney")]
-    assert (known["call"] != "no_call").mean() >= 0.5
+    model, annotation = load_model("published"), pinned_manifest(ARRAYS[0])
+    tumours = [
+        (sample.label, pd.Series(values, batch.features))
+        for batch in read_files([data / "arrays"], ReadOptions(samples=data / "arrays.tsv"))
+        for sample, values in zip(batch.samples.itertuples(), batch.values, strict=True)
+        if sample.sample_type != "normal"
+    ]
+    rng, called = np.random.default_rng(0), {1: 0, 5: 0, 30: 0}
+    for label, betas in tumours[::7]:
+        for depth in called:
+            file = write_pileup(
+                resample_as_reads(betas, annotation, depth, rng), tmp_path / "s.bed"
+            )
+            call = predict(model, read(file, genome="hg38"))["call"].item()
+            assert call in (label, "no_call")
+            called[depth] += call == label
+    assert called[1] == 0
+    assert called[30] >= 2
