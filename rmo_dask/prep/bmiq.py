@@ -89,7 +89,8 @@ def _mode(ordered: np.ndarray) -> float:
 
 def _quantile_map(ordered: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Knots over the range of `ordered`, and the betas at the same quantiles of `target`."""
-    knots = special.expit(np.linspace(*special.logit(ordered[[0, -1]].astype(float)), _KNOTS))
+    low, high = special.logit(ordered[[0, -1]].astype(float))
+    knots = special.expit(np.linspace(low, high, _KNOTS))
     knots[[0, -1]] = ordered[[0, -1]]
     # Each side works from its own tail, where small probabilities keep their digits.
     left = knots < source[0] / source.sum()

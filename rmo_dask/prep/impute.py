@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -33,9 +34,7 @@ class Imputer:
         fill_sample(sample, self.neighbours, np.flatnonzero(missing & self.filled), mean)
 
 
-def impute_knn(
-    values: da.Array | np.ndarray, *, k: int = NEIGHBOURS, exact_probes: int = EXACT_PROBES
-) -> da.Array:
+def impute_knn(values: Any, *, k: int = NEIGHBOURS, exact_probes: int = EXACT_PROBES) -> da.Array:
     """`values` (samples × probes) with each gap the mean of the probe's k nearest probes.
 
     The neighbours are found now and the filling is lazy. Up to `exact_probes` probes the search

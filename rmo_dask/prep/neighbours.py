@@ -38,18 +38,18 @@ def find_neighbours(
     blocks = grouped.rechunk((-1, tuple(map(len, groups)))).to_delayed()[0]
     parts = []
     for group, block in zip(groups, blocks, strict=True):
-        space, targets = delayed(lay_out)(block), np.flatnonzero(wanted[group])
-        for start in range(0, len(targets), _TARGETS_A_TASK):
-            some = targets[start : start + _TARGETS_A_TASK]
-            parts.append((group, some, delayed(nearest)(space, some, k)))
+        space, own = delayed(lay_out)(block), wanted[group]
+        for start in range(0, own.sum(), _TARGETS_A_TASK):
+            part = slice(start, start + _TARGETS_A_TASK)
+            parts.append((group, delayed(nearest)(space, own, part, k)))
     return delayed(_table)(parts, values.shape[1], k)
 
 
 def _table(
-    parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]], probes: int, k: int
+    parts: list[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]], probes: int, k: int
 ) -> np.ndarray:
     table = np.full((probes, k), -1, np.int32)
-    for group, targets, found in parts:
+    for group, (targets, found) in parts:
         table[group[targets]] = np.where(found >= 0, group[found], -1)
     return table
 

@@ -64,6 +64,17 @@ def test_neighbours_are_exact_where_float32_products_could_not_tell_them_apart()
     np.testing.assert_allclose(impute_knn(values), naive(values, 10), rtol=1e-7)
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_ruling_out_tiles_by_their_means_loses_no_neighbour(tied):
+    # A gap in an extreme sample moves a probe's mean far from those of its neighbours.
+    rng = np.random.default_rng(0)
+    values = rng.random(1600) + rng.normal(0, 0.02, (10, 1600))
+    values[0] += 9 * (np.arange(1600) % 3 == 0)
+    values[:2][rng.random((2, 1600)) < 0.1] = np.nan
+    values = np.round(values * 8) / 8 if tied else values
+    np.testing.assert_allclose(impute_knn(values), naive(values, 10), rtol=1e-12)
+
+
 def test_searching_within_groups_of_probes_is_nearly_as_accurate_as_the_exact_search():
     truth = simulate_cube(probes=3000, per_class=15, missing=0)["beta"].to_numpy()
     hidden = np.random.default_rng(0).random(truth.shape) < 0.02

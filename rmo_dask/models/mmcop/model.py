@@ -134,8 +134,19 @@ class MmcopModel(Model):
         forests = [
             Trees.restore(arrays, features=width, classes=2, prefix=f"tree{n}_") for n in numbers
         ]
-        calling = profiles, arrays["typical"], *arrays["calling"].tolist()
-        return cls(card, features, labels, preparation, panels, forests, *calling)
+        typical, (sharpness, limit) = arrays["typical"], arrays["calling"].tolist()
+        return cls(
+            card,
+            features,
+            labels,
+            preparation,
+            panels,
+            forests,
+            profiles,
+            typical,
+            sharpness,
+            limit,
+        )
 
     @cached_property
     def _used(self) -> np.ndarray:
