@@ -17,6 +17,10 @@ from rmo_dask.models.methods import PUBLISHED
     help=f'A trained model. The default, "{PUBLISHED}", is the cascade of Liu et al.',
 )
 @click.option("--out", metavar="FILE.tsv", help="Write the whole table here, not to stdout.")
+@click.option("--report", metavar="DIR", help="Write an HTML report for each sample, and an index.")
+@click.option(
+    "--controls", metavar="STORE", help="A store whose normals give the reports copy number."
+)
 @options.where
 @options.reading
 @options.overwrite

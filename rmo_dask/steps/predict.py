@@ -4,10 +4,10 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -21,13 +21,16 @@ from rmo_dask.models.methods import PUBLISHED
 from rmo_dask.prep.quality import assess
 from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
+from rmo_dask.report import wording
 from rmo_dask.runtime.errors import InputError, counted, listing
 from rmo_dask.runtime.locations import Location, is_url, redact
-from rmo_dask.runtime.outputs import output_file
+from rmo_dask.runtime.outputs import output_file, output_folder
 from rmo_dask.runtime.tables import write_table
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from rmo_dask.report.batch import ReportFolder
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,8 @@ def predict(
     *,
     model: Location = PUBLISHED,
     out: Location | None = None,
+    report: Location | None = None,
+    controls: Location | None = None,
     where: str | None = None,
     samples: Location | None = None,
     label_column: str | None = None,
@@ -57,20 +62,34 @@ def predict(
     genome: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write the prediction table to `out`, or else to stdout.
+    """Write the prediction table to `out`, or else to stdout, and each sample's page to `report`.
 
+    `controls` is a store whose normals give the pages a copy-number plot.
     If some inputs are bad, the others are answered first, and then InputError names the bad ones.
     """
     options = ReadOptions(samples, label_column, label_map, annotation, genome)
     errors: list[InputError] = []
-    with nullcontext() if out is None else output_file(out, overwrite=overwrite) as path:
+    if controls is not None and report is None:
+        raise InputError("--controls is for the copy-number plot of a report. Add --report DIR.")
+    with ExitStack() as stack:
+        path = pages = None
+        if report is not None:
+            folder = stack.enter_context(output_folder(report, overwrite=overwrite))
+        if out is not None:
+            path = stack.enter_context(output_file(out, overwrite=overwrite))
         _check_inputs(inputs, options)
         loaded = load_model(model)
-        parts = predictions(loaded, inputs, options, where, lambda _, error: errors.append(error))
-        tables = [part.table for part in parts]
+        if report is not None:
+            pages = _report_folder(folder, loaded, model, controls, annotation)
+        tables = []
+        for part in predictions(loaded, inputs, options, where, lambda _, bad: errors.append(bad)):
+            tables.append(part.table)
+            if pages:
+                pages.add(part.samples, part.table)
         if not tables:
             raise _joined(errors) if errors else _no_samples(inputs, where)
         table = pd.concat(tables, ignore_index=True).round(_DECIMALS)
+        first_page = pages.finish(list(map(str, errors))) if pages else ""
         if path is None and sys.stdout.isatty():
             print(readable(table))
         else:
@@ -79,6 +98,8 @@ def predict(
     written = "" if out is None else f" Wrote {redact(out)}."
     log.info("Called %s of %s.%s", f"{called:,}", counted(len(table), "sample"), written)
     log.info(" ".join([*loaded.card.assumptions, RESEARCH_USE]))
+    if report is not None:
+        log.info("Report: %s/%s", redact(report).rstrip("/"), first_page)
     if errors:
         raise _joined(errors)
 
@@ -102,13 +123,33 @@ def predictions(
 def readable(table: pd.DataFrame) -> str:
     """The leading columns, aligned for a terminal."""
     shown = table[["sample", "call", "best"]].assign(
-        score=table["score"].map("{:.2f}".format),
-        coverage=table["coverage"].map("{:.0%}".format),
+        score=table["score"].map(wording.score),
+        coverage=table["coverage"].map(lambda share: wording.percent(share, 0)),
         reason=table["reason"],
     )
     rows = [list(map(_printable, row)) for row in (shown.columns, *shown.to_numpy())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _report_folder(
+    folder: Path,
+    model: Model,
+    location: Location,
+    controls: Location | None,
+    annotation: Location | None,
+) -> "ReportFolder":
+    from rmo_dask.report.batch import ReportFolder
+    from rmo_dask.report.sample import SampleReports
+
+    normals = None
+    if controls is not None:
+        from rmo_dask.analysis.copy_number.controls import prepare_controls
+        from rmo_dask.cube.store import open_store
+
+        normals = prepare_controls(open_store(controls))
+    name = PurePath(redact(location)).name
+    return ReportFolder(folder, SampleReports(model, name, controls=normals, annotation=annotation))
 
 
 def _printable(cell: object) -> str:

@@ -1,0 +1,93 @@
+"""A folder of sample reports, and its index."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import pandas as pd
+
+from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.schema import DEPTH, INTENSITY, NO_CALL, assay_of
+from rmo_dask.report.pages import render, write_page
+from rmo_dask.report.sample import SampleReports
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+INDEX = "index.html"
+
+_MOST_VALUES = 16_000_000  # of a cube, in memory at once
+_MOST_BYTES = 120  # of a file name
+# Windows keeps all but the first for devices, whatever follows a dot.
+_RESERVED = re.compile(r"(index$|con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+class ReportFolder:
+    """Writes each batch's pages as it comes, so that no batch need be kept."""
+
+    def __init__(self, folder: Path, reports: SampleReports) -> None:
+        self.folder = folder
+        self.reports = reports
+        self._rows: list[dict[str, Any]] = []
+        self._uses: Counter[str] = Counter()
+
+    def add(self, samples: "Batch | xr.Dataset", table: pd.DataFrame) -> None:
+        """Write the pages of `samples`, whose prediction table is `table`."""
+        if isinstance(samples, Batch):
+            pages = self.reports.pages(samples, table)
+        else:
+            pages = self._cube_pages(samples, table)
+        rows = table[["sample", "call", "score", "coverage", "reason"]].to_dict("records")
+        for row, html in zip(rows, pages, strict=True):
+            name = self._file_name(str(row["sample"]))
+            write_page(self.folder / name, html)
+            self._rows.append({**row, "file": name, "link": quote(name)})
+
+    def finish(self, errors: Sequence[str] = ()) -> str:
+        """Write the index, with the inputs that got no answer. Returns the page to open first."""
+        calls = Counter(row["call"] for row in self._rows if row["call"] != NO_CALL)
+        html = render(
+            "index.html",
+            rows=self._rows,
+            calls=dict(calls.most_common()),
+            errors=list(errors),
+            about_model=self.reports.about_model,
+        )
+        write_page(self.folder / INDEX, html)
+        return self._rows[0]["file"] if len(self._rows) == 1 and not errors else INDEX
+
+    def _cube_pages(self, cube: "xr.Dataset", table: pd.DataFrame) -> Iterator[str]:
+        from rmo_dask.runtime.execution import compute
+
+        assay, wanted = assay_of(cube), self.reports.model.features
+        genes = None
+        if "gene" in cube.coords:
+            genes = cube["gene"].to_series().reindex(wanted, fill_value="").to_numpy()
+        if self.reports.controls is None or INTENSITY not in cube:
+            cube = cube.isel({assay.dim: cube.get_index(assay.dim).isin(wanted)})
+        names = [name for name in (assay.variable, DEPTH) if name in cube]
+        names += [INTENSITY] if self.reports.controls and INTENSITY in cube else []
+        arrays = [cube[name].transpose("sample", assay.dim).data for name in names]
+        features, samples = cube.get_index(assay.dim), sample_table(cube)
+        height = max(_MOST_VALUES // max(len(features), len(wanted)), 1)
+        for start in range(0, len(samples), height):
+            rows = slice(start, start + height)
+            values, *layers = compute(*(array[rows] for array in arrays), what="Reporting")
+            held = dict(zip(names[1:], layers, strict=True))
+            batch = Batch(assay, values, features, samples.iloc[rows], held)
+            yield from self.reports.pages(batch, table.iloc[rows], genes)
+
+    def _file_name(self, sample: str) -> str:
+        """Safe on any system, and distinct even where case is ignored."""
+        plain = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFKC", sample))
+        stem = plain.encode()[:_MOST_BYTES].decode(errors="ignore").strip("._-") or "sample"
+        if _RESERVED.match(stem):
+            stem = f"sample_{stem}"
+        self._uses[stem.casefold()] += 1
+        uses = self._uses[stem.casefold()]
+        return f"{stem}.html" if uses == 1 else f"{stem}~{uses}.html"  # no stem has a tilde

@@ -1,0 +1,127 @@
+"""A model's evidence for one sample, as tables that a reader can follow."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rmo_dask.cube.schema import METHYLATION
+from rmo_dask.models.base import Evidence, Model
+from rmo_dask.report.pages import Table
+from rmo_dask.runtime.locations import Location
+from rmo_dask.sources.annotation import annotation_for
+
+MOST_PAIRS = 10
+_CANDIDATES = (
+    2_000  # the widest pairs of a list, among which those without a shared probe are sought
+)
+_MOST_GENES = 2
+
+_HEADINGS = {
+    "higher_gene": "Gene",
+    "lower_gene": "Gene",
+    "pairs": "Pairs seen",
+    "of": "Out of",
+    "independent": "Worth",
+}
+_LEGENDS = {
+    "similarity": "Similarity is the share of a list’s pairs that are ordered as in the tissue "
+    "named second.",
+    "independent": "Pairs that share a probe vote alike, so worth is the number of independent "
+    "pairs that they amount to.",
+    "result": "Result is the leading tissue after the step.",
+    "higher": "In this sample the first of each pair is above the second.",
+    "weight": "Weight is the pair’s part of the log odds between the two tissues.",
+    "gap": "Every pair has one vote; these have the widest gaps, with no probe shown twice.",
+}
+
+
+class Section(NamedTuple):
+    title: str
+    table: Table
+    legend: str
+
+
+class EvidenceTables:
+    """Keeps what all of one model's samples share."""
+
+    def __init__(self, model: Model, annotation: Location | None = None) -> None:
+        self.model = model
+        self.annotation = annotation
+
+    def sections(
+        self, evidence: Evidence, values: np.ndarray, best: str, genes: np.ndarray | None = None
+    ) -> list[Section]:
+        """The model's own table and, if that names no pair, the clearest pairs for `best`.
+
+        `genes` are those of the model's features, where the samples came with them.
+        """
+        own = evidence.table
+        tables = [] if own is None else [(evidence.title, own)]
+        if (own is None or "higher" not in own) and (rival := self._rival(evidence.scores, best)):
+            title = f"The clearest pairs for {best} over {rival}"
+            tables.append((title, self._clearest(self._lists[best, rival], values, genes)))
+        return [self._section(title, table) for title, table in tables if len(table)]
+
+    def _rival(self, scores: pd.Series, best: str) -> str:
+        """The runner-up, among the classes that have pairs with `best`."""
+        ranked = scores.sort_values(ascending=False, kind="stable").index
+        return next((label for label in ranked if (best, label) in self._lists), "")
+
+    @cached_property
+    def _lists(self) -> dict[tuple[str, str], np.ndarray]:
+        """For two classes, 2 × pairs: the feature that is higher in the first, then the other."""
+        pairs = self.model.pairs()
+        if pairs is None:
+            return {}
+        ends = np.stack([self.model.features.get_indexer(pairs[e]) for e in ("higher", "lower")])
+        lists = {
+            key: ends[:, rows]
+            for key, rows in pairs.groupby(["class_a", "class_b"]).indices.items()
+        }
+        return {(b, a): listed[::-1] for (a, b), listed in lists.items()} | lists
+
+    @cached_property
+    def _genes(self) -> np.ndarray | None:
+        if self.model.card.assay != METHYLATION.name:
+            return None
+        table = annotation_for(self.model.features, self.annotation)
+        return None if table is None else table["gene"].to_numpy()
+
+    def _clearest(
+        self, pairs: np.ndarray, values: np.ndarray, genes: np.ndarray | None
+    ) -> pd.DataFrame:
+        genes = self._genes if genes is None else genes
+        gaps = values[pairs[0]] - values[pairs[1]]
+        ordered = np.flatnonzero(gaps > 0)
+        if len(ordered) > _CANDIDATES:
+            ordered = ordered[np.argpartition(-gaps[ordered], _CANDIDATES)[:_CANDIDATES]]
+        left, chosen = ordered[np.argsort(-gaps[ordered], kind="stable")], []
+        while len(left) and len(chosen) < MOST_PAIRS:
+            chosen.append(left[0])
+            higher, lower = pairs[:, left[0]]
+            left = left[((pairs[:, left] != higher) & (pairs[:, left] != lower)).all(axis=0)]
+        columns = {}
+        for end, features in zip(("higher", "lower"), pairs[:, chosen], strict=True):
+            columns[end] = self.model.features[features]
+            if genes is not None:
+                columns[f"{end}_gene"] = genes[features]
+            columns[f"{end}_value"] = values[features]
+        return pd.DataFrame({**columns, "gap": gaps[chosen]})
+
+    def _section(self, title: str, frame: pd.DataFrame) -> Section:
+        unit = "Beta" if self.model.card.assay == METHYLATION.name else "Value"
+        headings = _HEADINGS | {"higher_value": unit, "lower_value": unit}
+        formats = {"higher_gene": _few_genes, "lower_gene": _few_genes}
+        table = Table.of(frame, formats=formats | {"independent": "{:,.0f}".format})
+        named = [headings.get(name, text) for name, text in zip(frame, table.headings, strict=True)]
+        legend = " ".join(text for name, text in _LEGENDS.items() if name in frame)
+        return Section(title, replace(table, headings=named), legend)
+
+
+def _few_genes(genes: str) -> str:
+    names = genes.split(";")
+    more = f" +{len(names) - _MOST_GENES}" if len(names) > _MOST_GENES else ""
+    return ", ".join(names[:_MOST_GENES]) + more

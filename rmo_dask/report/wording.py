@@ -1,0 +1,39 @@
+"""Numbers as every page and terminal shows them."""
+
+import math
+from collections.abc import Mapping
+
+BLANK = "–"
+
+
+def cell(value: object) -> str:
+    """Any cell of a table."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if not isinstance(value, float):
+        return BLANK if value is None else str(value)
+    if math.isnan(value):
+        return BLANK
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
+
+
+def score(value: float) -> str:
+    """Rounded down, so that a score under the threshold never reads as equal to it."""
+    return BLANK if math.isnan(value) else f"{math.floor(round(100 * value, 4)) / 100:.2f}"
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """Only all is 100%."""
+    if math.isnan(share):
+        return BLANK
+    return f"{share if share >= 1 else min(share, 1 - 0.1 ** (decimals + 2)):.{decimals}%}"
+
+
+def with_interval(figures: Mapping[str, float], name: str) -> str:
+    """A rate of `score_predictions`, as `91.2% (88.0–93.6)`."""
+    value, low, high = (figures.get(name + end, math.nan) for end in ("", "_low", "_high"))
+    return percent(value) + ("" if math.isnan(low) else f" ({100 * low:.1f}–{100 * high:.1f})")
