@@ -1,0 +1,1 @@
+"""Copy number from array intensities, by the method of conumee."""

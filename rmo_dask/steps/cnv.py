@@ -1,0 +1,111 @@
+"""`rmo cnv`: from a store to segments, genome plots and a store of bins."""
+
+import hashlib
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+from dask import delayed
+
+from rmo_dask.analysis.copy_number.api import copy_number
+from rmo_dask.analysis.copy_number.layouts import intensities
+from rmo_dask.analysis.copy_number.profile import Profile
+from rmo_dask.analysis.copy_number.result import CopyNumber
+from rmo_dask.cube.folder import Folder
+from rmo_dask.cube.manifest import latest
+from rmo_dask.cube.schema import COPY_NUMBER
+from rmo_dask.cube.store import open_store
+from rmo_dask.cube.writing import add_cube
+from rmo_dask.runtime.errors import InputError
+from rmo_dask.runtime.execution import compute
+from rmo_dask.runtime.locations import Location, filesystem, redact
+from rmo_dask.runtime.outputs import output_folder
+from rmo_dask.runtime.tables import write_table
+
+log = logging.getLogger(__name__)
+
+BINS = "bins"
+_PLOTS_AT_ONCE = 256
+
+
+def cnv(
+    store: Location,
+    *,
+    out: Location,
+    controls: Location | None = None,
+    plots: bool = True,
+    seed: int = 0,
+    where: str | None = None,
+    overwrite: bool = False,
+) -> CopyNumber:
+    """Write segments.seg, samples.tsv, plots/ and the store bins/.
+
+    `where` chooses the samples to measure. All the normals of `controls`, or else of the store,
+    serve as controls.
+    """
+    old_bins = f"{os.fspath(out).rstrip('/')}/{BINS}"
+    with output_folder(out, overwrite=overwrite) as folder:
+        replacing = _holds_bins(old_bins)
+        cube = open_store(store, where=where)
+        intensities(cube, f"The samples of {redact(store)}")
+        normals = None
+        if controls is not None or where is not None:
+            source = store if controls is None else controls
+            normals = open_store(source)
+            intensities(normals, f"The controls in {redact(source)}")
+        result = copy_number(cube, normals, seed=seed)
+        write_table(result.seg_table(), folder / "segments.seg")
+        write_table(result.samples(), folder / "samples.tsv")
+        if result.bins.sizes[COPY_NUMBER.dim]:
+            add_cube(result.bins, folder / BINS)
+        else:
+            log.warning(
+                "The arrays share too few probes for a store of bins. Choose one by --where."
+            )
+        if plots:
+            _write_plots(result.profiles, folder / "plots")
+        if replacing:  # laid over an older store, the new files would mix with its versions
+            fs, path = filesystem(old_bins)
+            fs.rm(path, recursive=True)
+    return result
+
+
+def _holds_bins(location: str) -> bool:
+    manifest = latest(Folder.at(location))
+    if manifest and manifest.assay != COPY_NUMBER:
+        raise InputError(
+            f"{redact(location)} is a store of {manifest.assay.name}, and the bins would replace "
+            "it. Choose another --out."
+        )
+    return manifest is not None
+
+
+def _write_plots(profiles: dict[str, Profile], folder: Path) -> None:
+    folder.mkdir()
+    stems, names = _file_stems(profiles), list(profiles)
+    for start in range(0, len(names), _PLOTS_AT_ONCE):
+        some = names[start : start + _PLOTS_AT_ONCE]
+        tasks = [delayed(_svg)(delayed(profiles[name], traverse=False)) for name in some]
+        for name, svg in zip(some, compute(*tasks, what="Plotting"), strict=True):
+            (folder / f"{stems[name]}.svg").write_text(svg, encoding="utf-8")
+
+
+def _svg(profile: Profile) -> str:
+    from rmo_dask.report.genome import genome_plot
+    from rmo_dask.report.style import to_svg
+
+    return to_svg(genome_plot(profile))
+
+
+def _file_stems(names: Collection[str]) -> dict[str, str]:
+    """Each name as a file's, with a digest where it had to change or differs only by case."""
+    alike = Counter(name.casefold() for name in names)
+    stems = {}
+    for name in names:
+        plain = re.sub(r"[^\w.-]|^[.-]", "_", name, flags=re.ASCII)[:100]
+        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+        stems[name] = name if plain == name and alike[name.casefold()] == 1 else f"{plain}-{digest}"
+    return stems
