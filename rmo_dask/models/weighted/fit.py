@@ -150,8 +150,8 @@ def _model(
 
 def _assumptions(plan: Plan) -> list[str]:
     stated = [
-        "The probabilities assume a tumour of one of the trained classes, all equally likely "
-        "beforehand. A tumour of another tissue usually gets no call, but a close relative of a "
+        "The probabilities assume a tumour of one of the trained classes, and lean a little to "
+        "the larger ones. A tumour of another tissue usually gets no call, but a close relative of a "
         "trained class can be called as that class."
     ]
     normals = (plan.targets >= len(plan.labels)).sum()

@@ -14,7 +14,7 @@ DILUTED_SHARE = 0.15
 _MOST_DILUTED = 2000
 _BATCH = 128
 _MASKS = 384
-_KEPT = (0.4, 1.0)  # the share of probes that a mask keeps
+_KEPT = (0.55, 1.0)  # the share of probes that a mask keeps
 _USUAL = Calibration(sharpness=1, noise=0.2)
 _MOMENTUM = 0.9
 _RATE = 1.0
@@ -49,7 +49,7 @@ def learn(values: np.ndarray, targets: np.ndarray, pairs: np.ndarray, recipe: Re
         copies, sources = _diluted(values, signs, targets, chances, pairs, recipe, rng)
         signs, targets = np.vstack([signs, copies]), np.r_[targets, targets[sources]]
         chances = np.r_[chances, np.full(len(sources), DILUTED_SHARE / len(sources))]
-    draws = rng.choice(len(signs), (recipe.steps, _BATCH), p=chances / chances.sum())
+    draws = _draws(chances, recipe.steps * _BATCH, rng).reshape(-1, _BATCH)
     present, dense = np.unique(targets, return_inverse=True)
     learnt = _descend(signs, dense, centre, draws, _masks(pairs, rng), rng)
     outputs = max(recipe.classes, present[-1] + 1)
@@ -85,14 +85,19 @@ def _to_normal(
 
 
 def _chances(targets: np.ndarray, classes: int) -> np.ndarray:
-    """Every class is drawn equally often: its size in a store says nothing about a patient."""
-    sizes = np.bincount(targets)[targets]
+    """A class is drawn by the root of its size: a small one is neither drowned nor memorised."""
+    chances = np.bincount(targets)[targets] ** -0.5
     normal = targets >= classes
-    chances = np.where(normal, sizes**-0.5, 1 / sizes)
     if normal.any():
         chances[normal] *= NORMAL_SHARE / chances[normal].sum()
         chances[~normal] *= (1 - NORMAL_SHARE) / chances[~normal].sum()
     return chances / chances.sum()
+
+
+def _draws(chances: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows in random order, each as nearly in proportion to its chance as can be."""
+    ends = np.cumsum(chances)
+    return rng.permutation(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
 
 
 def _mean_signs(signs: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> np.ndarray:
@@ -116,7 +121,7 @@ def _diluted(
     """
     count = min(4 * len(signs), _MOST_DILUTED)
     tumours, normals = (
-        rng.choice(len(signs), count, p=chances * kind / chances[kind].sum())
+        _draws(chances * kind, count, rng)
         for kind in (targets < recipe.classes, targets >= recipe.classes)
     )
     used, local = np.unique(pairs, return_inverse=True)
