@@ -8,6 +8,7 @@ from importlib import import_module
 import click
 
 from rmo_dask import __version__
+from rmo_dask.runtime.buckets import s3_fault
 from rmo_dask.runtime.errors import InputError, SetupError
 from rmo_dask.runtime.locations import redact
 
@@ -31,6 +32,7 @@ COMMANDS = (
     "serve",
 )
 _BAD_PATH = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG}
+_EXPECTED = (InputError, SetupError, OSError, MemoryError)
 _INTERRUPTED = 130
 
 
@@ -52,13 +54,17 @@ class _Commands(click.Group):
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
             raise
-        except (InputError, SetupError, OSError, MemoryError) as error:
+        except Exception as error:
+            if not (isinstance(error, _EXPECTED) or s3_fault(error)):
+                raise
             click.echo(f"Error: {redact(_message(error))}", err=True)
             usage = isinstance(error, InputError) or getattr(error, "errno", None) in _BAD_PATH
             ctx.exit(2 if usage else 1)
 
 
 def _message(error: Exception) -> str:
+    if not isinstance(error, InputError | SetupError) and (fault := s3_fault(error)):
+        return f"Cannot use S3: {fault}."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -4,12 +4,15 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from rmo_dask.runtime.errors import import_extra
+from rmo_dask.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 Location = str | os.PathLike[str]
+
+# A secret key may hold a slash. Digits between a colon and a slash are a port.
+_PASSWORD = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:(?!\d+/)[^\s@]*)@")
 
 
 def is_url(location: Location) -> bool:
@@ -23,12 +26,18 @@ def filesystem(location: Location) -> tuple["AbstractFileSystem", str]:
     """
     from fsspec.core import url_to_fs
 
-    if os.fspath(location).startswith("s3://"):
-        import_extra("s3fs", "s3")
-    return url_to_fs(os.fspath(location), use_listings_cache=False)
+    text = os.fspath(location)
+    if text.startswith(("s3://", "s3a://")):
+        from rmo_dask.runtime.buckets import check_bucket
+
+        check_bucket(text, redact(text))
+    try:
+        return url_to_fs(text, use_listings_cache=False)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Cannot open {redact(text)}: {str(error).rstrip('.')}.") from error
 
 
 def redact(text: Location) -> str:
     """Text without the passwords and signed queries of the URLs in it."""
-    without_passwords = re.sub(r"(?<=://)[^/\s@]*@", "", os.fspath(text))
+    without_passwords = _PASSWORD.sub("", os.fspath(text))
     return re.sub(r"(://[^\s?]*)\?\S+", r"\1", without_passwords)
