@@ -17,6 +17,7 @@ _PUBLIC = {
     "read": "readers.api",
     "reversal_pairs": "pairs.reversals",
     "train": "models.training",
+    "validate": "analysis.validation.api",
 }
 __all__ = list(_PUBLIC)
 

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
-from rmo_dask.pairs.matching import choose, shortlist
+from rmo_dask.pairs.few import are_few, choose_among_few
+from rmo_dask.pairs.matching import choose, joined, shortlist, top_of_each
 from rmo_dask.pairs.ranked import Comparison, Group, Ranked, rank_groups, task, tile_task
 from rmo_dask.pairs.ranks import BUCKETS
 from rmo_dask.pairs.screen import Criterion
@@ -20,6 +21,7 @@ from rmo_dask.pairs.tiles import GroupTile, Tile, search_tile
 from rmo_dask.runtime.execution import compute, persist
 
 _ANY_PAIR = Criterion(0, 0, margin=1, gap=-np.inf)
+_LEVELS = 32
 Profiles = Mapping[Group, list[Delayed]]
 
 
@@ -39,16 +41,25 @@ def best_pairs(
     """
     comparisons = list(dict.fromkeys(comparisons))
     ranked = rank_groups(values, groups, comparisons, usable, tile)
-    chosen = {comparison: shortlist([], k) for comparison in comparisons}
+    chosen = {comparison: joined([]) for comparison in comparisons}
     if ranked.widths and k > 0:
         (summaries,) = persist(ranked.profile(ranked.members, shares=False), what="Profiling")
-        floors = _first_floors(ranked, summaries, comparisons, k)
-        while floors:
-            chosen |= _choose_above(ranked, summaries, {c: f[0] for c, f in floors.items()}, k)
-            floors = {c: f[1:] for c, f in floors.items() if len(chosen[c]) < k and len(f) > 1}
+        search = choose_among_few if tile is None and are_few(ranked) else _choose_pruned
+        chosen = search(ranked, summaries, comparisons, k)
     return {
         comparison: _table(ranked, comparison, chosen[comparison]) for comparison in comparisons
     }
+
+
+def _choose_pruned(
+    ranked: Ranked, summaries: Profiles, comparisons: Sequence[Comparison], k: int
+) -> dict[Comparison, np.ndarray]:
+    chosen: dict[Comparison, np.ndarray] = {}
+    floors = _first_floors(ranked, summaries, comparisons, k)
+    while floors:
+        chosen |= _choose_above(ranked, summaries, {c: f[0] for c, f in floors.items()}, k)
+        floors = {c: f[1:] for c, f in floors.items() if len(chosen[c]) < k and len(f) > 1}
+    return chosen
 
 
 def _by_families(ranked: Ranked, comparisons: Iterable[Comparison]) -> list[list[Comparison]]:
@@ -81,16 +92,30 @@ def _by_comparison(lots: list[list[Comparison]], results: Sequence[Any]) -> dict
 
 
 def _seeds(tiles: list[Tile], k: int) -> list[Tile]:
-    return [_take([tile], _movers(tile, k)) for tile in tiles]
+    return [
+        _take([tile], np.union1d(*(_promising(tile, k, higher) for higher in (True, False))))
+        for tile in tiles
+    ]
 
 
-def _movers(tile: Tile, k: int) -> np.ndarray:
-    """The probes that rise most, and that fall most."""
-    observed, each = np.flatnonzero(tile.observed()), 3 * k + 16
-    if len(observed) <= 2 * each:
-        return observed
-    order = observed[np.argpartition(tile.shifts()[observed], (each, -each))]
-    return np.concatenate([order[:each], order[-each:]])
+def _promising(tile: Tile, k: int, higher: bool) -> np.ndarray:
+    """The probes that move most clearly the right way, and steady partners at every level."""
+    probes = np.flatnonzero(tile.observed())
+    a, b = tile.a.summary[probes], tile.b.summary[probes]
+    shifts, spreads = (a["mean"] - b["mean"]) * (1 if higher else -1), a["spread"] + b["spread"]
+    levels = ((a["mean"] + b["mean"]) * (_LEVELS / 512)).astype(np.int64)
+    picked = [
+        _top(shifts / (spreads + 1), 2 * k + 8),
+        _top(shifts, k + 8),
+        top_of_each(shifts - spreads, levels, _LEVELS, k // 16 + 1),
+    ]
+    return probes[np.unique(np.concatenate(picked))]
+
+
+def _top(merits: np.ndarray, count: int) -> np.ndarray:
+    return (
+        np.argpartition(-merits, count)[:count] if count < len(merits) else np.arange(len(merits))
+    )
 
 
 def _take(tiles: Sequence[Tile], probes: np.ndarray | None = None) -> Tile:
@@ -117,12 +142,8 @@ def _floors(*seeds: list[Tile], k: int) -> list[list[Criterion]]:
     floors = []
     for parts in zip(*seeds, strict=True):
         pooled = _take(parts)
-        movers = _take([pooled], _movers(pooled, k))
-        by_shift = np.argsort(movers.shifts())
-        falling, rising = (_take([movers], half) for half in np.array_split(by_shift, 2))
-        pairs = choose(
-            np.concatenate([shortlist([], k), *search_tile(rising, falling, _ANY_PAIR)]), 2 * k - 1
-        )
+        rising, falling = (_take([pooled], _promising(pooled, k, role)) for role in (True, False))
+        pairs = choose(joined(search_tile(rising, falling, _ANY_PAIR)), 2 * k - 1)
         floors.append(
             [
                 Criterion(0, 0, int(pairs[count - 1]["margin"]), float(pairs[count - 1]["gap"]))
@@ -170,7 +191,7 @@ def _merge(*found: list[np.ndarray], k: int) -> list[np.ndarray]:
 
 
 def _finish(*found: list[np.ndarray], k: int) -> list[np.ndarray]:
-    return [choose(np.concatenate(lots), k) for lots in zip(*found, strict=True)]
+    return [choose(joined(lots), k) for lots in zip(*found, strict=True)]
 
 
 def _table(ranked: Ranked, comparison: Comparison, pairs: np.ndarray) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """The order counts of all pairs, as a lazy array."""
 
+import warnings
+
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -23,16 +25,18 @@ def pair_counts(cube: xr.Dataset, *, tile: int = 2048, samples: int = 512) -> xr
     if values.dtype != np.float32:
         values = values.rechunk({1: -1}).map_blocks(as_float32, meta=np.empty((0, 0), np.float32))
     keys = values.rechunk((samples, tile)).map_blocks(sort_tile, meta=np.empty((0, 0), np.int64))
-    blocks = da.blockwise(
-        _count_block,
-        "sij",
-        keys,
-        "si",
-        keys,
-        "sj",
-        adjust_chunks={"s": 1},
-        meta=np.empty((0, 0, 0), np.int32),
-    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", da.PerformanceWarning)  # every two tiles are meant to meet
+        blocks = da.blockwise(
+            _count_block,
+            "sij",
+            keys,
+            "si",
+            keys,
+            "sj",
+            adjust_chunks={"s": 1},
+            meta=np.empty((0, 0, 0), np.int32),
+        )
     counts = da.reduction(
         blocks,
         _unchanged,

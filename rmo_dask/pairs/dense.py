@@ -55,7 +55,7 @@ def _code(
         while row < rows and column < columns:
             key = right[np.uintp(column)]
             column_codes[np.uintp(key & 0xFFFFFFFF)] = row
-            behind = np.int64(left[np.uintp(row)] <= (key | 0xFFFFFFFF))
+            behind = int(left[np.uintp(row)] <= (key | 0xFFFFFFFF))
             row += behind
             column += 1 - behind
         for rest in range(column, columns):

@@ -7,9 +7,15 @@ C-contiguous array, and are not checked.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from rmo_dask.runtime.kernels import kernel
+
+intrinsic: Any = extending.intrinsic  # callers do not pass the first argument
 
 LANES = 64
 _INT32, _MASK = ir.IntType(32), ir.IntType(LANES)
@@ -102,6 +108,50 @@ def add_scaled(typing: Any, totals: Any, counts: Any, weight: Any) -> Any:
 
 
 @intrinsic
+def least(typing: Any, left: Any, right: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(_is_above(builder, left.element, *arguments), *arguments[::-1])
+
+    return left(left, left), build
+
+
+@intrinsic
+def interleave(typing: Any, left: Any, right: Any) -> Any:
+    """The lanes of two vectors in turn, as two vectors."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        order = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+        halves = [
+            builder.shuffle_vector(*arguments, ir.VectorType(_INT32, LANES)(half))
+            for half in (order[:LANES], order[LANES:])
+        ]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(left, 2)(left, left), build
+
+
+@intrinsic
+def negate(typing: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(arguments[0].type(None), arguments[0])
+
+    return lanes(lanes), build
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Ask for a cache line that will be read soon."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.void(array, types.intp), build
+
+
+@intrinsic
 def bit_count(typing: Any, mask: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
@@ -117,3 +167,21 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), build
+
+
+@kernel(_nrt=False)
+def transpose(square: Any, spare: Any) -> None:
+    """Transpose 64 × 64 in place, by six perfect shuffles. `spare` is as large."""
+    for _ in range(6):
+        for row in range(LANES // 2):
+            first, second = interleave(load(square, row * LANES), load(square, (row + 32) * LANES))
+            store(spare, 2 * row * LANES, first)
+            store(spare, (2 * row + 1) * LANES, second)
+        square, spare = spare, square
+
+
+def aligned_bytes(shape: tuple[int, ...]) -> np.ndarray:
+    """Bytes that start on a cache line, so that each vector of them is one line."""
+    size = int(np.prod(shape))
+    raw = np.empty(size + LANES, np.int8)
+    return raw[-raw.ctypes.data % LANES :][:size].reshape(shape)

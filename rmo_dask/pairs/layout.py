@@ -7,7 +7,17 @@ counts against the pair when the column's bucket is above the row's.
 
 import numpy as np
 
-from rmo_dask.pairs.lanes import LANES, above, bit_count, load, splat
+from rmo_dask.pairs.lanes import (
+    LANES,
+    above,
+    bit_count,
+    load,
+    negate,
+    prefetch,
+    splat,
+    store,
+    transpose,
+)
 from rmo_dask.pairs.profiles import WHOLE, Members
 from rmo_dask.runtime.kernels import kernel
 
@@ -36,6 +46,18 @@ def share_bounds(
 
 
 @kernel
+def run_extremes(bounds: np.ndarray, highest: bool) -> np.ndarray:
+    """For each run of 64 probes and each cut: the highest of their bounds, or the least."""
+    extremes = bounds[::LANES].copy()
+    for probe in range(len(bounds)):
+        run = np.uintp(probe // LANES)
+        for cut in range(LANES):
+            pair = extremes[run, cut], bounds[probe, cut]
+            extremes[run, cut] = max(pair) if highest else min(pair)
+    return extremes
+
+
+@kernel
 def spans(bounds_a: np.ndarray, bounds_b: np.ndarray) -> np.ndarray:
     """Probes × 4: the cuts that hold a tenth and nine tenths of the samples, on each side."""
     found = np.empty((len(bounds_a), 4), np.uint8)
@@ -61,7 +83,7 @@ def kd_order(points: np.ndarray) -> np.ndarray:
         for candidate in range(points.shape[1]):
             count = total = squares = 0
             for place in range(first, last, 1 + (last - first) // 256):
-                value = np.int64(points[order[place], candidate])
+                value = points[order[place], candidate] - LANES // 2
                 count, total, squares = count + 1, total + value, squares + value * value
             if count * squares - total * total > widest:
                 axis, widest = candidate, count * squares - total * total
@@ -70,8 +92,8 @@ def kd_order(points: np.ndarray) -> np.ndarray:
         for place in range(first, last):
             spare[place] = order[place]
             starts[points[order[place], axis] + 1] += 1
-        for value in range(1, len(starts)):
-            starts[value] += starts[value - 1]
+        for cut in range(1, len(starts)):
+            starts[cut] += starts[cut - 1]
         for place in range(first, last):
             value = points[spare[place], axis]
             order[starts[value]] = spare[place]
@@ -87,15 +109,16 @@ def fill_blocks(
     tile: np.ndarray, members: Members, probes: np.ndarray, side: int, blocks: np.ndarray
 ) -> None:
     """Fill blocks × slots × 64 with the buckets of each run of 64 `probes`, word after word."""
-    sign = np.int8(1 - 2 * side)
-    square = np.empty((LANES, LANES), np.int8)
+    square, spare = np.empty((LANES, LANES), np.int8), np.empty((LANES, LANES), np.int8)
+    words, width, last = len(members.words), tile.shape[2], len(probes) - 1
     for block in range(len(blocks)):
-        for word in range(len(members.words)):
-            start = members.words[word]
+        for word in range(words):
             for lane in range(LANES):
-                probe = np.uintp(probes[min(block * LANES + lane, len(probes) - 1)])
-                for slot in range(LANES):
-                    square[lane, slot] = tile[0, probe, np.uintp(start + slot)] * sign
+                place = block * LANES + lane
+                prefetch(tile, probes[min(place + LANES, last)] * width + members.words[word])
+                buckets = load(tile, probes[min(place, last)] * width + members.words[word])
+                store(square, lane * LANES, negate(buckets) if side else buckets)
+            transpose(square, spare)
             for slot in range(LANES):
-                for lane in range(LANES):
-                    blocks[block, np.uintp(word * LANES + slot), lane] = square[lane, slot]
+                start = ((block * words + word) * LANES + slot) * LANES
+                store(blocks, start, load(square, slot * LANES))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rmo_dask.pairs.tiles import PAIR
+from rmo_dask.pairs.screen import PAIR
 from rmo_dask.runtime.kernels import kernel
 
 _MOST_HELD = 1_000_000
@@ -21,13 +21,20 @@ def shortlist(lots: Iterable[np.ndarray], k: int) -> np.ndarray:
     Fewer than `k` choices use at most 2k - 2 probes. So a pair is out once one of its probes has
     2k - 1 better partners, or once 2k - 1 better pairs share no probe.
     """
-    held, count = [np.empty(0, PAIR)], 0
+    held: list[np.ndarray] = []
+    count = 0
     for lot in lots:
         held.append(lot)
         count += len(lot)
         if count > _MOST_HELD:
-            held, count = [_thin(np.concatenate(held), 2 * k - 1, 2 * k - 1)], 0
-    return _thin(np.concatenate(held), 2 * k - 1, 2 * k - 1)
+            held, count = [_thin(joined(held), 2 * k - 1, 2 * k - 1)], 0
+    return _thin(joined(held), 2 * k - 1, 2 * k - 1)
+
+
+def joined(lots: Iterable[np.ndarray]) -> np.ndarray:
+    """As words, because NumPy joins records field by field."""
+    words = [lot.view(np.int64) for lot in lots]
+    return np.concatenate([np.empty(0, np.int64), *words]).view(PAIR)
 
 
 def _thin(pairs: np.ndarray, partners: int, matches: int) -> np.ndarray:
@@ -94,3 +101,21 @@ def _before(pairs: np.ndarray, first: int, second: int) -> bool:
     if one.gap != other.gap:
         return one.gap > other.gap
     return one.higher < other.higher or (one.higher == other.higher and one.lower < other.lower)
+
+
+@kernel
+def top_of_each(merits: np.ndarray, levels: np.ndarray, level_count: int, count: int) -> np.ndarray:
+    """The places of the `count` highest merits at each level."""
+    places = np.full((level_count, count), -1)
+    tops = np.full((level_count, count), -np.inf)
+    for place in range(len(merits)):
+        level, rank = levels[place], count - 1
+        if merits[place] > tops[level, rank]:
+            while rank and merits[place] > tops[level, rank - 1]:
+                tops[level, rank], places[level, rank] = (
+                    tops[level, rank - 1],
+                    places[level, rank - 1],
+                )
+                rank -= 1
+            tops[level, rank], places[level, rank] = merits[place], place
+    return places.ravel()[places.ravel() >= 0]

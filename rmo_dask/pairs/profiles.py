@@ -20,7 +20,9 @@ from rmo_dask.runtime.kernels import kernel
 WHOLE = 250  # a share of the samples is held in a byte, as so many 250ths
 STEP = 4  # buckets between the cuts at which a probe's distribution is counted
 CUTS = (LEAST + STEP * np.arange(LANES)).astype(np.int8)
-SUMMARY = np.dtype([("gaps", np.int32), ("least", np.int32), ("mean", np.float32)])
+SUMMARY = np.dtype(
+    [("gaps", np.int32), ("least", np.int32), ("mean", np.float32), ("spread", np.float32)]
+)
 
 
 class Members(NamedTuple):
@@ -40,34 +42,35 @@ class Members(NamedTuple):
 
 
 def summarise(tile: np.ndarray, members: Members) -> np.ndarray:
-    """For each probe: its gaps, how often it is a sample's least value, and its mean bucket."""
+    """For each probe: its gaps, how often it is a sample's least, and its buckets' moments."""
     summary = np.empty(tile.shape[1], SUMMARY)
-    chosen = np.unpackbits(members.masks.view(np.uint8), bitorder="little")
+    chosen = np.zeros(tile.shape[2], np.int16)
+    chosen[members.slots] = 1
     _summarise(tile, members, chosen, summary)
     return summary
 
 
 @kernel
 def _summarise(tile: np.ndarray, members: Members, chosen: np.ndarray, out: np.ndarray) -> None:
-    unsigned, sums = tile.view(np.uint8), np.empty(LANES, np.int32)
-    weights = chosen.astype(np.int32)
     for probe in range(tile.shape[1]):
-        observed = greater = negative = 0
-        totals = splat(np.int32(0))
+        observed = greater = total = squares = 0
         for word in range(len(members.words)):
-            start, mask = probe * tile.shape[2] + members.words[word], members.masks[word]
-            buckets = load(tile, start)
+            start, mask = members.words[word], members.masks[word]
+            buckets = load(tile, probe * tile.shape[2] + start)
             observed += bit_count(above(buckets, splat(np.int8(GAP))) & mask)
             greater += bit_count(above(buckets, splat(np.int8(LEAST))) & mask)
-            negative += bit_count(above(splat(np.int8(0)), buckets) & mask)
-            totals = add_scaled(totals, load(unsigned, start), load(weights, word * LANES))
-        store(sums, 0, totals)
-        total = -256 * negative - GAP * members.size
-        for lane in range(LANES):
-            total += sums[lane]
+            word_total = word_squares = np.int32(0)
+            for lane in range(LANES):
+                slot = np.uintp(start + lane)
+                bucket = np.int16((tile[0, probe, slot] - GAP) * chosen[slot])
+                word_total = np.int32(word_total + bucket)
+                word_squares = np.int32(word_squares + bucket * bucket)
+            total, squares = total + word_total, squares + word_squares
+        mean = total / max(observed, 1)
         out[probe].gaps = members.size - observed
         out[probe].least = observed - greater
-        out[probe].mean = total / max(observed, 1)
+        out[probe].mean = mean
+        out[probe].spread = np.sqrt(max(squares / max(observed, 1) - mean * mean, 0.0))
 
 
 @kernel

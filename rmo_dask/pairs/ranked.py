@@ -138,7 +138,7 @@ def rank_groups(
         present = family_of[end - length : end]
         for family in np.unique(present[present >= 0]):
             samples = np.flatnonzero(present == family)
-            ranked = task(rank_samples, chunk, held_probes, samples=samples, tile=tile)
+            ranked: Any = task(rank_samples, chunk, held_probes, samples=samples, tile=tile)
             pieces[family].append([ranked[number] for number in range(len(starts))])
             slots[family].append(slot_of[end - length + samples])
     ranks = [

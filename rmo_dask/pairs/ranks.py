@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rmo_dask.pairs.lanes import LANES
+from rmo_dask.pairs.lanes import LANES, aligned_bytes, load, store, transpose
 from rmo_dask.runtime.kernels import kernel
 
 GAP = -128  # its own negative in int8, so it stays lowest when a class's order is flipped
@@ -104,18 +104,31 @@ def join_samples(pieces: Sequence[np.ndarray], slots: Sequence[np.ndarray]) -> n
     The samples are padded with gaps to whole words of 64.
     """
     planes, _, probes = pieces[0].shape
-    tile = np.full((planes, probes, -(-sum(map(len, slots)) // LANES) * LANES), GAP, np.int8)
-    for piece, places in zip(pieces, slots, strict=True):
-        _transpose(piece, places, tile)
+    samples = sum(map(len, slots))
+    tile = aligned_bytes((planes, probes, -(-samples // LANES) * LANES))
+    sources = {
+        slot: (piece, sample)
+        for piece, places in zip(pieces, slots, strict=True)
+        for sample, slot in enumerate(places.tolist())
+    }
+    word = np.empty((LANES, -(-probes // LANES) * LANES), np.int8)
+    for plane in range(planes):
+        for first in range(0, samples, LANES):
+            for slot in range(first, min(first + LANES, samples)):
+                piece, sample = sources[slot]
+                word[slot - first, :probes] = piece[plane, sample]
+            word[samples - first :] = GAP
+            _place_word(word, tile[plane], first)
     return tile
 
 
 @kernel
-def _transpose(piece: np.ndarray, slots: np.ndarray, tile: np.ndarray) -> None:
-    planes, samples, probes = piece.shape
-    for plane in range(planes):
-        for first in range(0, probes, LANES):
-            for sample in range(samples):
-                slot = np.uintp(slots[sample])
-                for probe in range(first, min(first + LANES, probes)):
-                    tile[plane, np.uintp(probe), slot] = piece[plane, sample, np.uintp(probe)]
+def _place_word(word: np.ndarray, plane: np.ndarray, slot: int) -> None:
+    """Write 64 samples × probes into probes × samples, from `slot`."""
+    square, spare = np.empty((LANES, LANES), np.int8), np.empty((LANES, LANES), np.int8)
+    for first in range(0, len(plane), LANES):
+        for sample in range(LANES):
+            store(square, sample * LANES, load(word, sample * word.shape[1] + first))
+        transpose(square, spare)
+        for probe in range(min(LANES, len(plane) - first)):
+            store(plane, (first + probe) * plane.shape[1] + slot, load(square, probe * LANES))

@@ -5,25 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmo_dask.pairs.lanes import LANES
-from rmo_dask.pairs.layout import fill_blocks, kd_order, share_bounds, spans
+from rmo_dask.pairs.lanes import LANES, aligned_bytes
+from rmo_dask.pairs.layout import fill_blocks, kd_order, run_extremes, share_bounds, spans
 from rmo_dask.pairs.profiles import WHOLE, Members, distributions
 from rmo_dask.pairs.ranks import GAP
-from rmo_dask.pairs.screen import Criterion, Side, screen_rows
+from rmo_dask.pairs.screen import PAIR, Axis, Criterion, Side, Visits, screen_rows
 
-PAIR = np.dtype(
-    [
-        ("higher", np.int32),
-        ("lower", np.int32),
-        ("support_a", np.int32),
-        ("support_b", np.int32),
-        ("margin", np.int64),
-        ("gap", np.float64),
-    ]
-)
 LEAST_OBSERVED = 0.8
-_BATCH = 8 * LANES  # rows whose sample lists stay in cache while the blocks pass by
-_JOINT_BUDGET = 2**22
+_BATCH = 16 * LANES  # rows whose sample lists stay in cache while the blocks pass by
+_WIDEST_BUDGET = 2**15 - 256  # leaves room in 16 bits for the charge that breaks it
+
+
+def observed_enough(summary: np.ndarray, size: int) -> np.ndarray:
+    return (size - summary["gaps"]) / size >= LEAST_OBSERVED
 
 
 @dataclass(frozen=True)
@@ -50,10 +44,7 @@ class Tile:
 
     def observed(self) -> np.ndarray:
         """The probes that both groups observe often enough to be searched."""
-        a, b = (
-            (group.members.size - group.summary["gaps"]) / group.members.size >= LEAST_OBSERVED
-            for group in (self.a, self.b)
-        )
+        a, b = (observed_enough(group.summary, group.members.size) for group in (self.a, self.b))
         return a & b
 
     def able(self, criterion: Criterion, *, higher: bool) -> np.ndarray:
@@ -85,60 +76,61 @@ def search_tile(
         columns = columns[widest - column_shifts[columns] >= criterion.gap]
     if not len(rows) or not len(columns):
         return
-    rows, row_bounds, row_spans = _arrange(row_tile, rows, upper=False)
-    columns, column_bounds, column_spans = _arrange(column_tile, columns, upper=True)
-    a, b = (
-        _side(
-            side, row_tile, column_tile, columns, row_bounds[side], column_bounds[side], criterion
-        )
-        for side in (0, 1)
+    row_axis, row_bounds = _arrange(row_tile, rows, upper=False)
+    column_axis, column_bounds = _arrange(column_tile, columns, upper=True)
+    blocks = Axis(
+        column_axis.probes,
+        _by_block(column_axis.shifts).min(axis=1),
+        _by_block(column_axis.leans).mean(axis=1),
     )
-    row_leans = row_spans[:, 0].astype(np.float64) - row_spans[:, 2]
-    block_leans = _by_block(column_spans[:, 1].astype(np.float64) - column_spans[:, 3]).mean(axis=1)
-    row_shifts, column_shifts = row_shifts[rows], column_shifts[columns]
-    fixed = (a, b, rows, columns, row_shifts, column_shifts, row_leans, block_leans, criterion)
-    spent, found = np.empty(2 * LANES, np.int32), np.empty((8 * _BATCH * LANES, 5), np.int64)
+    a, b = (
+        _side(side, row_tile, column_tile, column_axis.probes, *bounds, criterion)
+        for side, bounds in enumerate(zip(row_bounds, column_bounds, strict=True))
+    )
+    visits = Visits(
+        queues=np.empty((3, _BATCH + 1), np.int64),
+        alive=np.empty(_BATCH, np.int64),
+        spent=aligned_bytes((_BATCH, 2, 2 * LANES)).view(np.uint16),
+    )
+    found = np.empty(2 * _BATCH * LANES, PAIR)
     for first_row in range(0, len(rows), _BATCH):
         a.listed[:] = b.listed[:] = (0, GAP)
         block = 0
-        while block < len(block_leans):
-            count, block = screen_rows(*fixed, first_row, block, spent, found)
-            row, column, *counts = found[:count].T
-            pairs = np.empty(count, PAIR)
-            pairs["higher"] = row_tile.positions[rows[row]]
-            pairs["lower"] = column_tile.positions[columns[column]]
-            pairs["support_a"], pairs["support_b"], pairs["margin"] = counts
-            pairs["gap"] = row_shifts[row] - column_shifts[column]
+        while block < len(blocks.shifts):
+            count, block = screen_rows(
+                a, b, row_axis, column_axis, blocks, criterion, visits, found, first_row, block
+            )
+            pairs = found[:count].view(np.int64).copy().view(PAIR)  # bytes copy faster than fields
+            pairs["higher"] = row_tile.positions[pairs["higher"]]
+            pairs["lower"] = column_tile.positions[pairs["lower"]]
             yield pairs
 
 
-def _arrange(
-    tile: Tile, probes: np.ndarray, *, upper: bool
-) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """The probes in an order that keeps like with like, with their bounds and spans."""
-    bounds = []
+def _arrange(tile: Tile, probes: np.ndarray, *, upper: bool) -> tuple[Axis, list[np.ndarray]]:
+    """The probes in an order that keeps like with like, and their bounds on each side."""
+    sides = []
     for side, group in enumerate((tile.a, tile.b)):
-        shares, picked = group.shares, probes
-        if shares is None:
+        if group.shares is None:
             shares, picked = (
                 distributions(group.ranks, group.members, probes),
                 np.arange(len(probes)),
             )
+        else:
+            shares, picked = group.shares, probes
         gaps = group.summary["gaps"][probes]
-        bounds.append(share_bounds(shares, picked, gaps, group.members.size, side, upper))
-    points = spans(*bounds)
+        sides.append(share_bounds(shares, picked, gaps, group.members.size, side, upper))
+    points = spans(*sides)
     order = kd_order(points)
-    return (
-        probes[order],
-        [bound.take(order, axis=0) for bound in bounds],
-        points.take(order, axis=0),
-    )
+    # What counts against a pair is a row's low end, and a column's high end.
+    leans = points[:, int(upper)].astype(np.float64) - points[:, 2 + upper]
+    axis = Axis(probes[order], tile.shifts()[probes[order]], leans[order])
+    return axis, [bounds.take(order, axis=0) for bounds in sides]
 
 
 def _by_block(values: np.ndarray) -> np.ndarray:
-    """Blocks × 64 × ..., the last block filled out with copies."""
-    filled = np.concatenate([values, values[-1:].repeat(-len(values) % LANES, axis=0)])
-    return filled.reshape(-1, LANES, *values.shape[1:])
+    """Blocks × 64, the last block filled out with copies."""
+    filled = np.concatenate([values, values[-1:].repeat(-len(values) % LANES)])
+    return filled.reshape(-1, LANES)
 
 
 def _side(
@@ -154,29 +146,30 @@ def _side(
     members, other = rows_of.members, (row_tile.a if side else row_tile.b).members
     if criterion.support_a:
         most = members.size - (criterion.support_b if side else criterion.support_a)
-        weight, budget, account = 1, most, side * LANES
+        weight, budget, account = 1, min(most, 2**16 - 1), side
     else:
         # A sample against the pair takes twice the other group's size off its margin.
         slack = 2 * members.size * other.size - criterion.margin
-        most, budget, account = slack // (2 * other.size), _JOINT_BUDGET, 0
+        most, budget, account = slack // (2 * other.size), _WIDEST_BUDGET, 0
         weight = min(budget * 2 * other.size // max(slack, 1), budget + 1)
-    highest = _by_block(column_bounds).max(axis=1).astype(np.int64)
-    blocks = _aligned((len(highest), len(members.words) * LANES, LANES))
+    highest = run_extremes(column_bounds, True).astype(np.int64)
+    blocks = aligned_bytes((len(highest), len(members.words) * LANES, LANES))
     fill_blocks(columns_of.ranks, members, columns, side, blocks)
-    length = members.size // LANES * LANES + LANES + 16  # never a power of two, for the cache
+    # An odd number of cache lines for each row, so that rows do not evict each other.
+    entries = aligned_bytes((_BATCH, (members.size // 16 + 1 | 1) * LANES))
     return Side(
         members=members,
         row_tile=rows_of.ranks,
         column_tile=columns_of.ranks,
         row_bounds=row_bounds,
-        leaf_bounds=_by_block(row_bounds).min(axis=1),
+        leaf_bounds=run_extremes(row_bounds, False),
         envelopes=np.minimum(highest + most * WHOLE // members.size, 255).astype(np.uint8),
         blocks=blocks,
-        offsets=np.empty((_BATCH, length), np.uint32),
-        buckets=np.empty((_BATCH, length), np.int8),
+        entries=entries.view(np.uint32),
+        entry_bytes=entries,
         listed=np.empty((_BATCH, 2), np.int64),
         flipped=side,
-        stride=min(most + most // 2 + 6, 255),
+        ends=_turns(most, members.size),
         most=most,
         weight=weight,
         budget=budget,
@@ -184,8 +177,10 @@ def _side(
     )
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Bytes that start on a cache line, so that one sample of a block is one line."""
-    size = int(np.prod(shape))
-    raw = np.empty(size + LANES, np.int8)
-    return raw[-raw.ctypes.data % LANES :][:size].reshape(shape)
+def _turns(most: int, samples: int) -> np.ndarray:
+    """Where to stop and look at the budget: first, a little after it could have run out."""
+    ends, step = [0, min(most + most // 2 + 6, 255, samples)], most + 4
+    while ends[-1] < samples:
+        ends.append(min(ends[-1] + min(step, 255), samples))
+        step += step // 2
+    return np.array(ends)

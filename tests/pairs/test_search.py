@@ -64,9 +64,10 @@ def test_reversals_equal_naive_for_any_ties_gaps_threshold_and_tiling(search, th
 @given(searches(), st.sampled_from([1, 2, 5, 30]))
 def test_best_pairs_equal_naive_for_any_ties_gaps_and_tiling(search, k):
     values, groups, usable, lazy, tile = search
-    found = best_pairs(lazy, groups, [AB], k, usable, tile=tile)[AB]
     expected = naive.best(values, *groups.values(), k, usable)
-    np.testing.assert_array_equal(found[["higher", "lower", "score"]], expected)
+    for tiling in (tile, None):  # the pruned search, and the one for few features
+        found = best_pairs(lazy, groups, [AB], k, usable, tile=tiling)[AB]
+        np.testing.assert_array_equal(found[["higher", "lower", "score"]], expected)
 
 
 def test_overlapping_groups_are_searched_as_if_alone():
