@@ -16,6 +16,7 @@ _PUBLIC = {
     "prepare": "prep.presets",
     "read": "readers.api",
     "reversal_pairs": "pairs.reversals",
+    "run_job": "runner.run",
     "train": "models.training",
     "validate": "analysis.validation.api",
 }
