@@ -1,0 +1,1 @@
+"""Survival by predicted origin or any sample column."""

@@ -1,0 +1,134 @@
+"""Survival of a cube's patients, by predicted origin or by a sample column."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import xarray as xr
+
+from rmo_dask.analysis.columns import as_groups, column
+from rmo_dask.analysis.findings import warn
+from rmo_dask.analysis.survival.cox import WHOLE_MODEL, Cox, fit_cox
+from rmo_dask.analysis.survival.curves import curve, numbers_at_risk, round_times, summarise
+from rmo_dask.analysis.survival.logrank import RiskSets
+from rmo_dask.analysis.survival.patients import covariate_table, follow_up, patient_table
+from rmo_dask.analysis.survival.result import LOG_RANK, Survival
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.models.base import Model
+from rmo_dask.runtime.errors import InputError, counted, listing, unknown
+
+_YEAR = 365.25
+_FEW_EXPECTED = 5
+
+
+def survival(
+    cube: xr.Dataset,
+    *,
+    by: str | None = None,
+    model: Model | None = None,
+    covariates: Sequence[str] = (),
+    reference: str | None = None,
+    time: str = "os_days",
+    event: str = "os_event",
+) -> Survival:
+    """Kaplan-Meier curves, log-rank tests and a Cox model, with one row a patient.
+
+    The groups are the calls of `model`, with the no-calls as one group, or else the values of the
+    column `by` (the labels by default). Hazards are relative to `reference`, or the largest group.
+    """
+    if by is not None and model is not None:
+        raise InputError("Group the patients with --by or with --model, not both.")
+    by = by or ("label" if model is None else "call")
+    covariates = [covariates] if isinstance(covariates, str) else list(dict.fromkeys(covariates))
+    if outcomes := {time, event} & {by, *covariates}:
+        raise InputError(f"{min(outcomes)} is the outcome, so it cannot also explain the outcome.")
+    if by in covariates:
+        raise InputError(f"{by} already names the groups, so it cannot be a covariate too.")
+    samples = sample_table(cube)
+    records = follow_up(samples, time, event)
+    covariate_columns = samples[[column(samples, name).name for name in covariates]]
+    if model is None:
+        groups = as_groups(column(samples, by))
+    else:
+        groups = model.predict(cube)["call"].set_axis(samples.index)
+    warnings: list[str] = []
+    patients, left_out = patient_table(samples, records, groups.rename(by), warnings)
+    terms = covariate_table(covariate_columns.loc[patients["sample"]], covariates)
+    cox = _cox(patients, by, terms.reset_index(drop=True), reference, warnings)
+
+    curves = {group: curve(rows) for group, rows in patients.groupby("group")}
+    risk_sets = RiskSets.of(patients)
+    summary = pd.DataFrame([{"group": name, **summarise(steps)} for name, steps in curves.items()])
+    summary["expected"] = risk_sets.expected()
+    overall = [(LOG_RANK, by, *risk_sets.test())] if len(curves) > 1 else []
+    _warn_of_doubts(summary, cox, warnings)
+    unit = _unit(time, patients["time"].max())
+    marks = round_times(patients["time"].max(), unit[1])
+    return Survival(
+        design=_design(by, patients, left_out),
+        warnings=tuple(warnings),
+        by=by,
+        time=time,
+        unit=unit,
+        groups=summary,
+        curves=_stacked(curves),
+        at_risk=_stacked({name: numbers_at_risk(steps, marks) for name, steps in curves.items()}),
+        tests=pd.DataFrame(
+            overall + cox.tests, columns=["test", "term", "chi_squared", "df", "p_value"]
+        ),
+        pairwise=risk_sets.pairwise(),
+        hazards=cox.hazards,
+        patients=patients,
+        left_out=left_out,
+    )
+
+
+def _cox(
+    patients: pd.DataFrame, by: str, terms: pd.DataFrame, reference: str | None, warnings: list[str]
+) -> Cox:
+    groups = sorted(set(patients["group"]))
+    if reference is not None and reference not in groups:
+        raise unknown("group", reference, groups)
+    if len(groups) > 1:
+        terms = pd.concat([patients["group"].rename(by), terms], axis=1)
+    return fit_cox(patients, terms, {} if reference is None else {by: reference}, warnings)
+
+
+def _warn_of_doubts(groups: pd.DataFrame, cox: Cox, warnings: list[str]) -> None:
+    if not groups["events"].any():
+        warn(warnings, "No patient has an event, so nothing can be tested.")
+    elif len(groups) == 1:
+        warn(warnings, f"Every patient is in {groups['group'][0]}, so no groups are compared.")
+    elif len(small := groups["group"][groups["expected"] < _FEW_EXPECTED]):
+        warn(
+            warnings,
+            f"Under {_FEW_EXPECTED} events are expected in {listing(small)}, so log-rank p-values "
+            "that involve them are rough.",
+        )
+    if drifting := [
+        term
+        for test, term, _, _, p in cox.tests
+        if test == "proportional hazards" and term != WHOLE_MODEL and p < 0.05
+    ]:
+        warn(
+            warnings,
+            f"Hazards are not proportional for {listing(drifting)} (p < 0.05): read those hazard "
+            "ratios as averages over the follow-up.",
+        )
+
+
+def _unit(time: str, last: float) -> tuple[str, float]:
+    if not time.lower().endswith("days"):
+        return time, 1.0
+    return ("Years", _YEAR) if last >= 3 * _YEAR else ("Days", 1.0)
+
+
+def _design(by: str, patients: pd.DataFrame, left_out: pd.DataFrame) -> str:
+    reasons = [f"{reason} ({n:,})" for reason, n in left_out["reason"].value_counts().items()]
+    return (
+        f"{counted(len(patients), 'patient')} with {counted(patients['event'].sum(), 'event')}, "
+        f"by {by}." + (f" Samples left out: {listing(reasons)}." if reasons else "")
+    )
+
+
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, names=["group"]).reset_index("group").reset_index(drop=True)

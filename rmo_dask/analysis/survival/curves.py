@@ -1,0 +1,74 @@
+"""Kaplan-Meier curves, with the intervals and medians of R's `survfit`."""
+
+import numpy as np
+import pandas as pd
+from lifelines import KaplanMeierFitter
+from scipy.special import ndtri
+
+Z_95 = ndtri(0.975)
+_TOLERANCE = np.sqrt(np.finfo(float).eps)
+
+
+def curve(patients: pd.DataFrame) -> pd.DataFrame:
+    """One row for each time at which a patient died or was last seen."""
+    fitted = KaplanMeierFitter().fit(patients["time"], patients["event"])
+    steps = fitted.event_table[fitted.event_table["removed"] > 0]
+    survival = fitted.survival_function_.loc[steps.index].to_numpy().ravel()
+    at_risk, events = steps["at_risk"].to_numpy(), steps["observed"].to_numpy()
+    # Greenwood's variance on the log scale, as in R. lifelines offers only the log-log scale.
+    survivors = np.where(at_risk > events, at_risk - events, np.nan)
+    factor = np.exp(Z_95 * np.sqrt(np.cumsum(events / (at_risk * survivors))))
+    return pd.DataFrame(
+        {
+            "time": steps.index.to_numpy(float),
+            "at_risk": at_risk,
+            "events": events,
+            "censored": steps["censored"].to_numpy(),
+            "survival": survival,
+            "low": survival / factor,
+            "high": np.minimum(survival * factor, 1),
+        }
+    )
+
+
+def summarise(steps: pd.DataFrame) -> dict[str, float]:
+    """A curve's patients and events, and its median with a 95% interval; NaN if not reached."""
+    medians = {"median": "survival", "median_low": "low", "median_high": "high"}
+    times = steps["time"].to_numpy()
+    return {
+        "patients": steps["at_risk"].iloc[0],
+        "events": steps["events"].sum(),
+        **{name: _median(times, steps[edge].to_numpy()) for name, edge in medians.items()},
+    }
+
+
+def _median(times: np.ndarray, shares: np.ndarray) -> float:
+    """When the curve first falls to a half; the middle of a stretch that lies at just a half."""
+    reached = shares < 0.5 + _TOLERANCE
+    if not reached.any():
+        return np.nan
+    times, shares = times[reached], shares[reached]
+    lower = shares < shares[0]
+    flat = abs(shares[0] - 0.5) < _TOLERANCE and lower.any()
+    return (times[0] + times[lower][0]) / 2 if flat else times[0]
+
+
+def numbers_at_risk(steps: pd.DataFrame, times: np.ndarray) -> pd.DataFrame:
+    """The patients still followed at each of `times`, and the curve there while it lasts."""
+    later = np.searchsorted(steps["time"], times)
+    earlier = np.searchsorted(steps["time"], times, side="right")
+    at_risk = np.append(steps["at_risk"], 0)[later]
+    known = (at_risk > 0) | (steps["survival"].iloc[-1] == 0)
+    shares = {
+        name: np.where(known, np.append(1.0, steps[name])[earlier], np.nan)
+        for name in ("survival", "low", "high")
+    }
+    return pd.DataFrame({"time": times, "at_risk": at_risk, **shares})
+
+
+def round_times(last: float, unit: float) -> np.ndarray:
+    """Up to nine evenly spaced times from 0 to `last`, which are round numbers of `unit`."""
+    least = max(last, _TOLERANCE) / unit / 8.99
+    steps = 10 ** np.floor(np.log10(least)) * np.array([1, 2, 5, 10])
+    step = steps[steps >= least][0] * unit
+    return step * np.arange(int(last / step) + 1)
