@@ -137,8 +137,8 @@ def _split(heading: Heading) -> tuple[str, str]:
     """A heading's sample and role."""
     text = (heading.field or heading.name)[-200:]
     if match := _ENDING.search(text):
-        name = text[: match.start()].rstrip(" ._:-" if match.start() < 2 else " ._:")
-        name = name.removesuffix(" -")
+        # The hyphen of "S1-Methylated" only joins; that of "CD34- Methylated" is the sample's.
+        name = text[: match.start()].removesuffix("-").rstrip(" ._:").removesuffix(" -")
     elif match := _BEGINNING.match(text):
         name = text[match.end() :]
     else:

@@ -150,6 +150,15 @@ def test_a_missing_or_absent_signal_gives_no_beta(tmp_path):
     np.testing.assert_allclose(found, [0.8, np.nan, np.nan, 0.75])
 
 
+@pytest.mark.parametrize(
+    ("start", "name"), [("S1-", "S1"), ("S1 - ", "S1"), ("CD34- ", "CD34-"), ("Run_", "Run")]
+)
+def test_a_signal_column_gives_its_sample_name_whole(tmp_path, start, name):
+    text = f"ID_REF,{start}Methylated,{start}Unmethylated\ncg1,800,100\ncg2,100,800\n"
+    expected = pd.DataFrame({name: [0.8, 0.1]}, ["cg1", "cg2"])
+    assert_same(frame_of(saved(tmp_path / "a.csv", text)), expected)
+
+
 def test_columns_beside_rows_of_samples_are_read_as_a_sheet(tmp_path):
     rows = BETAS.T.assign(label=["lung", "liver", "lung"], purity=[0.5, 0.6, np.nan])
     batch = batch_of(saved(tmp_path / "a.tsv", tsv(rows)), label_map={"lung": "LC"})
