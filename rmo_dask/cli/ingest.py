@@ -11,6 +11,7 @@ from rmo_dask.cli import options
 @click.argument("files", nargs=-1, required=True, metavar="FILE|DIR...")
 @click.option("--store", required=True, metavar="STORE", help="The store to make or add to.")
 @click.option("--cohort", metavar="NAME", help="The cohort of all of these samples.")
+@click.option("--label", metavar="NAME", help="The label of all of these samples.")
 @click.option(
     "--prefix", default="", metavar="TEXT", help="Put before each name, to keep studies apart."
 )

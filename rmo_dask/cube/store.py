@@ -23,6 +23,7 @@ from rmo_dask.cube.parts import (
 from rmo_dask.cube.samples import with_standard_columns
 from rmo_dask.cube.schema import STORE_VERSION
 from rmo_dask.cube.where import chosen
+from rmo_dask.cube.workers import check_workers_see
 from rmo_dask.runtime.locations import Location
 
 BLOCK_BYTES = 40_000_000
@@ -44,6 +45,7 @@ def open_store(path: Location, *, where: str | None = None) -> xr.Dataset:
 
 
 def _opened(store: Folder, manifest: Manifest, where: str | None) -> xr.Dataset:
+    check_workers_see(store, manifest)
     samples, places, assay = (
         with_standard_columns(manifest.samples),
         manifest.places,

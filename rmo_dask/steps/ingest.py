@@ -29,6 +29,7 @@ def ingest(
     *,
     store: Location,
     cohort: str | None = None,
+    label: str | None = None,
     prefix: str = "",
     skip_bad: bool = False,
     readmit: bool = False,
@@ -40,7 +41,7 @@ def ingest(
 ) -> Added:
     """Add the samples in `files` to `store`, all of them or none.
 
-    `cohort` names the cohort of every sample, and `prefix` goes before each name. With `skip_bad`,
+    `cohort` and `label` are given to every sample, and `prefix` goes before names. With `skip_bad`,
     a file that cannot be stored is listed and passed over. With `readmit`, samples that were
     withdrawn are taken in again.
     """
@@ -72,7 +73,7 @@ def ingest(
         for batch in read_files(paths, options, on_error=on_error, replicates=False):
             try:
                 if batch.source not in skipped:
-                    addition.add(_named(batch, cohort, prefix), assessed)
+                    addition.add(_named(batch, prefix, cohort=cohort, label=label), assessed)
                     given[batch.source].extend(map(str, batch.samples.index))
             except InputError as error:
                 if not skip_bad:
@@ -87,9 +88,10 @@ def ingest(
     return added
 
 
-def _named(batch: Batch, cohort: str | None, prefix: str) -> Batch:
+def _named(batch: Batch, prefix: str, **columns: str | None) -> Batch:
     samples = batch.samples.rename(index=lambda name: f"{prefix}{name}")
-    return replace(batch, samples=samples.assign(cohort=cohort) if cohort else samples)
+    given = {name: value.strip() for name, value in columns.items() if value}
+    return replace(batch, samples=samples.assign(**given))
 
 
 def _report(added: Added, store: Location, skipped: list[str], failed: dict[str, str]) -> None:

@@ -23,6 +23,11 @@ def inbox(tmp_path):
     return tmp_path / "inbox"
 
 
+def test_one_label_may_be_given_to_every_sample(inbox, store):
+    ingest([inbox], store=store, label="liver")
+    assert list(open_store(store)["label"]) == ["liver"] * len(BETAS.columns)
+
+
 def test_real_arrays_are_stored_as_they_are_read_and_only_once(data, store):
     added = ingest([data / "arrays"], store=store, samples=data / "arrays.tsv")
     stored, expected = open_store(store), read(data / "arrays", samples=data / "arrays.tsv")
