@@ -99,7 +99,7 @@ def _number(text: np.ndarray, start: np.uint64, point: int) -> tuple:
         plain &= at > first and at - first <= np.uint64(3)
         places += np.int64(exponent) if sign == _MINUS else -np.int64(exponent)
     # Past the last power, the value is zero or infinite as a float32 anyway.
-    power = _POWERS[min(abs(places), len(_POWERS) - 1)]
+    power = _POWERS[min(abs(int(places)), len(_POWERS) - 1)]
     value = mantissa / power if places >= 0 else mantissa * power
     return -value if negative else value, at, plain
 
