@@ -46,6 +46,7 @@ from rmo_dask.models.methods import DEFAULT_METHOD, METHODS, PUBLISHED
     help="Test only on these groups. A side that is not named is the rest.",
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Deals the groups into folds.")
+@click.option("--plots/--no-plots", default=True, help="Without plots, the report has only tables.")
 @options.settings
 @options.where
 @options.overwrite

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from rmo_dask.models import summary
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -94,3 +96,9 @@ class Model(ABC):
         from rmo_dask.models.file import save_model
 
         save_model(self, target, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)

@@ -1,7 +1,5 @@
 """A folder of sample reports, and its index."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +11,7 @@ import pandas as pd
 from rmo_dask.cube.batch import Batch
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import DEPTH, INTENSITY, NO_CALL, assay_of
+from rmo_dask.report.names import FileStems
 from rmo_dask.report.pages import render, write_page
 from rmo_dask.report.sample import SampleReports
 
@@ -22,9 +21,17 @@ if TYPE_CHECKING:
 INDEX = "index.html"
 
 _MOST_VALUES = 16_000_000  # of a cube, in memory at once
-_MOST_BYTES = 120  # of a file name
-# Windows keeps all but the first for devices, whatever follows a dot.
-_RESERVED = re.compile(r"(index$|con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+def listed(table: pd.DataFrame, stems: FileStems | None = None) -> list[dict[str, Any]]:
+    """The rows of an index, each with the file of its page and a link to that."""
+    stems = stems or FileStems()
+    rows = table[["sample", "call", "score", "coverage", "reason"]].to_dict("records")
+    for row in rows:
+        row["sample"] = str(row["sample"])
+        row["file"] = f"{stems.take(row['sample'])}.html"
+        row["link"] = quote(row["file"])
+    return rows
 
 
 class ReportFolder:
@@ -34,7 +41,7 @@ class ReportFolder:
         self.folder = folder
         self.reports = reports
         self._rows: list[dict[str, Any]] = []
-        self._uses: Counter[str] = Counter()
+        self._stems = FileStems()
 
     def add(self, samples: "Batch | xr.Dataset", table: pd.DataFrame) -> None:
         """Write the pages of `samples`, whose prediction table is `table`."""
@@ -42,11 +49,9 @@ class ReportFolder:
             pages = self.reports.pages(samples, table)
         else:
             pages = self._cube_pages(samples, table)
-        rows = table[["sample", "call", "score", "coverage", "reason"]].to_dict("records")
-        for row, html in zip(rows, pages, strict=True):
-            name = self._file_name(str(row["sample"]))
-            write_page(self.folder / name, html)
-            self._rows.append({**row, "file": name, "link": quote(name)})
+        for row, html in zip(listed(table, self._stems), pages, strict=True):
+            write_page(self.folder / row["file"], html)
+            self._rows.append(row)
 
     def finish(self, errors: Sequence[str] = ()) -> str:
         """Write the index, with the inputs that got no answer. Returns the page to open first."""
@@ -81,13 +86,3 @@ class ReportFolder:
             held = dict(zip(names[1:], layers, strict=True))
             batch = Batch(assay, values, features, samples.iloc[rows], held)
             yield from self.reports.pages(batch, table.iloc[rows], genes)
-
-    def _file_name(self, sample: str) -> str:
-        """Safe on any system, and distinct even where case is ignored."""
-        plain = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFKC", sample))
-        stem = plain.encode()[:_MOST_BYTES].decode(errors="ignore").strip("._-") or "sample"
-        if _RESERVED.match(stem):
-            stem = f"sample_{stem}"
-        self._uses[stem.casefold()] += 1
-        uses = self._uses[stem.casefold()]
-        return f"{stem}.html" if uses == 1 else f"{stem}~{uses}.html"  # no stem has a tilde

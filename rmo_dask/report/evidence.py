@@ -1,6 +1,5 @@
 """A model's evidence for one sample, as tables that a reader can follow."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -118,7 +117,7 @@ class EvidenceTables:
         table = Table.of(frame, formats=formats | {"independent": "{:,.0f}".format})
         named = [headings.get(name, text) for name, text in zip(frame, table.headings, strict=True)]
         legend = " ".join(text for name, text in _LEGENDS.items() if name in frame)
-        return Section(title, replace(table, headings=named), legend)
+        return Section(title, table.headed(named), legend)
 
 
 def _few_genes(genes: str) -> str:

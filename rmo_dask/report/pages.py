@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -17,8 +17,9 @@ from rmo_dask.models.base import RESEARCH_USE
 from rmo_dask.report.wording import BLANK, cell, percent, score
 from rmo_dask.runtime.errors import counted
 
+REPORT = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")
-_NUMBER = re.compile(rf"{BLANK}?|-?\d[\d,.%e ()–-]*")
+_NUMBER = re.compile(rf"{BLANK}?|-?\d[\d,.%e\s()–-]*")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Table:
             [all(map(_NUMBER.fullmatch, texts)) and any(texts) for texts in cells],
             0 if most is None else max(len(frame) - most, 0),
         )
+
+    def headed(self, headings: list[str]) -> Self:
+        return replace(self, headings=headings)
 
 
 def sentence(text: str) -> str:

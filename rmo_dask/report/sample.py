@@ -100,6 +100,7 @@ class SampleReports:
         drawn = len(scores) if len(scores) <= _MOST_BARS else _MOST_BARS - 4
         return {
             "bars": scores[:drawn],
+            "shared": math.isclose(evidence.scores.sum(), 1, abs_tol=1e-4),
             "others": scores[drawn:],
             "evidence": self._tables.sections(evidence, values, row["best"], genes),
         }

@@ -33,7 +33,7 @@ def percent(share: float, decimals: int = 1) -> str:
     return f"{share if share >= 1 else min(share, 1 - 0.1 ** (decimals + 2)):.{decimals}%}"
 
 
-def with_interval(figures: Mapping[str, float], name: str) -> str:
+def with_interval(figures: Mapping[str, float], name: str, gap: str = " ") -> str:
     """A rate of `score_predictions`, as `91.2% (88.0–93.6)`."""
     value, low, high = (figures.get(name + end, math.nan) for end in ("", "_low", "_high"))
-    return percent(value) + ("" if math.isnan(low) else f" ({100 * low:.1f}–{100 * high:.1f})")
+    return percent(value) + ("" if math.isnan(low) else f"{gap}({100 * low:.1f}–{100 * high:.1f})")

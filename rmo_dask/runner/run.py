@@ -9,12 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rmo_dask.report.job import write_job_report
+from rmo_dask.report.pages import REPORT
 from rmo_dask.runner.job import Job, Step, load_job
+from rmo_dask.runner.launching import Scheduler
 from rmo_dask.runner.record import LATEST, Record, check_record_folder, now, since
 from rmo_dask.runner.stepping import Outcome, Stepper, store_versions
 from rmo_dask.runtime.errors import InputError, counted
 from rmo_dask.runtime.execution import current_client, worker_threads
 from rmo_dask.runtime.locations import Location, redact
+from rmo_dask.runtime.outputs import output_folder
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +45,11 @@ def run_job(
     """
     job = load_job(path, variables, scheduler)
     stepper = Stepper(job, overwrite)
-    _checked_plan(job, stepper, force)
+    plan = _checked_plan(job, stepper, force)
     record = Record(job)
-    record.save()
     try:
-        _run_steps(job, stepper, record, force)
+        record.save()
+        _run_steps(job, plan, stepper, record)
     except BaseException as error:
         _note_failure(record.content, error)
         with suppress(OSError, InputError):  # a full disk, of which `error` tells already
@@ -88,7 +92,7 @@ def _checked_plan(job: Job, stepper: Stepper, force: bool) -> list[Planned]:
     return plan
 
 
-def _run_steps(job: Job, stepper: Stepper, record: Record, force: bool) -> None:
+def _run_steps(job: Job, plan: list[Planned], stepper: Stepper, record: Record) -> None:
     with ExitStack() as stack:
 
         @cache
@@ -99,12 +103,18 @@ def _run_steps(job: Job, stepper: Stepper, record: Record, force: bool) -> None:
             workers = len(client.nthreads()) if client else 1
             record.content["cluster"] |= {"workers": workers, "threads": worker_threads()}
 
+        # A running cluster is checked at once. One of the job's own would idle through a download.
+        if isinstance(job.cluster, Scheduler) and any(
+            p.reason and p.step.kind.computes for p in plan
+        ):
+            start_cluster()
         for number, (step, entry) in enumerate(
             zip(job.steps, record.content["steps"], strict=True)
         ):
             title = f"Step {number + 1} of {len(job.steps)}, {step.name}"
             key = stepper.key(step)
-            reason = _FORCED if force else stepper.reason_to_run(step, key)
+            forced = plan[number].reason == _FORCED
+            reason = _FORCED if forced else stepper.reason_to_run(step, key)
             if reason is None:
                 log.info("%s: up to date.", title)
                 entry |= stepper.memory(step)["entry"] | {"status": "skipped", "reason": ""}
@@ -140,11 +150,14 @@ def _run_step(
 def _note_failure(record: dict[str, Any], error: BaseException) -> None:
     stopped = not isinstance(error, Exception)
     record["status"] = "interrupted" if stopped else "failed"
+    record["error"] = "Interrupted." if stopped else redact(str(error) or type(error).__name__)
     for entry in record["steps"]:
         if entry["status"] == "running":
-            cause = "Interrupted." if stopped else redact(str(error) or type(error).__name__)
-            entry |= {"status": "failed", "error": cause}
+            entry |= {"status": "failed", "error": record["error"]}
 
 
 def _report(job: Job, record: Mapping[str, Any]) -> None:
     """Write the run's pages into its record folder."""
+    with output_folder(job.record.location, overwrite=True) as folder:
+        write_job_report(record, folder)
+    log.info("Report: %s", job.record / REPORT)

@@ -1,11 +1,10 @@
 """What a validation finds, as tidy tables."""
 
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass
 
 import pandas as pd
 
-from rmo_dask.runtime.tables import write_table
+from rmo_dask.analysis.findings import Findings, aligned
 
 # A prediction's `status`. Only SCORED rows count towards accuracy.
 SCORED = "scored"
@@ -15,12 +14,10 @@ UNLABELLED = "unlabelled"
 FAILED_QC = "failed_qc"
 
 
-@dataclass(frozen=True, eq=False)
-class Validation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Findings):
     """Each table but `folds` starts with `method`. Figures are those of `score_predictions`."""
 
-    design: str  # a sentence
-    warnings: tuple[str, ...]
     predictions: pd.DataFrame  # fold, held_out, sample, its columns, status, its prediction
     summary: pd.DataFrame  # the figures, and how many samples of each status were set aside
     breakdown: pd.DataFrame  # by, group, the figures
@@ -32,17 +29,6 @@ class Validation:
     folds: pd.DataFrame  # fold, trained, tested, shared_patients, absent_classes, held_out
     notes: pd.DataFrame  # fold, note: classes left out and fallbacks taken
     failures: pd.DataFrame  # fold, cause
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: part for name, part in parts.items() if isinstance(part, pd.DataFrame)}
-
-    def write(self, folder: Path) -> None:
-        """A TSV for each table, empty ones too, so that none is left from an earlier run."""
-        for name, table in self.tables().items():
-            write_table(table, folder / f"{name}.tsv")
-        lines = [str(self), "", *(f"Warning: {warning}" for warning in self.warnings)]
-        (folder / "summary.txt").write_text("\n".join(lines).rstrip() + "\n", encoding="utf-8")
 
     def __str__(self) -> str:
         rows = [["method", "samples", "accuracy", "balanced", "called", "calls right", "ECE"]]
@@ -58,9 +44,7 @@ class Validation:
             ]
             for row in self.summary.to_dict("records")
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([self.design, "", *table, *self._asides()])
+        return "\n".join([self.design, "", *aligned(rows), *self._asides()])
 
     def _asides(self) -> list[str]:
         kinds = {NORMAL_TISSUE: "normals", NOT_IN_TRAINING: "tumours of classes not in training"}

@@ -22,7 +22,7 @@ def filled(values: np.ndarray, means: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, means)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ForestModel(Model):
     card: Card
     features: pd.Index

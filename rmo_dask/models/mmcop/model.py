@@ -24,7 +24,7 @@ def votes_of(forests: list[Trees], inputs: np.ndarray) -> np.ndarray:
     return np.column_stack([forest.probabilities(inputs)[:, 1] for forest in forests])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class MmcopModel(Model):
     card: Card
     features: pd.Index  # all that the preparation kept: ranks and BMIQ need the whole sample

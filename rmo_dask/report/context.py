@@ -1,0 +1,39 @@
+"""The plots that set a validation beside its samples: an embedding, and survival by call."""
+
+import logging
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from rmo_dask.analysis.validation.result import Validation
+from rmo_dask.report.style import Palette
+from rmo_dask.runtime.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_MOST_CURVES = 10  # on one pair of axes
+
+
+def figures(
+    result: Validation, cube: xr.Dataset, palette: Palette | None = None
+) -> dict[str, Figure]:
+    """The plots that the cube allows, by the name of their files."""
+    plots = {}
+    if "os_days" in cube.coords and cube["os_days"].notnull().any():
+        try:
+            plots["survival"] = plot_survival(result, cube, palette)
+        except InputError as error:
+            log.info("The report has no survival curves: %s", error)
+    return plots
+
+
+def plot_survival(result: Validation, cube: xr.Dataset, palette: Palette | None = None) -> Figure:
+    """Kaplan-Meier curves by the first method's held-out calls."""
+    from rmo_dask.analysis.survival.api import survival
+    from rmo_dask.report.survival import plot_curves, plot_groups
+
+    first = result.predictions[result.predictions["method"] == result.summary["method"].iloc[0]]
+    tested = cube.sel(sample=first["sample"].to_numpy())
+    called = tested.assign_coords(call=("sample", first["call"].to_numpy()))
+    found = survival(called, by="call")
+    return (plot_curves if len(found.groups) <= _MOST_CURVES else plot_groups)(found, palette)

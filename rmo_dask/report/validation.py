@@ -1,0 +1,122 @@
+"""The page of a validation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+from markupsafe import Markup
+
+from rmo_dask.analysis.validation.result import NORMAL_TISSUE, NOT_IN_TRAINING, SCORED, Validation
+from rmo_dask.cube.schema import NO_CALL
+from rmo_dask.models.summary import RATE_TITLES
+from rmo_dask.report.pages import REPORT, Table, render, svg_address, write_page
+from rmo_dask.report.wording import BLANK, percent, score, with_interval
+from rmo_dask.runtime.tables import write_table
+
+TABLES = ("summary", "predictions", "comparison", "outsiders", "own_figures", "folds", "notes")
+
+_MOST_ROWS = 30
+_OUTSIDERS = {NORMAL_TISSUE: "normal tissue", NOT_IN_TRAINING: "tumours of untrained classes"}
+
+
+def write_validation_report(result: Validation, folder: Path, title: str = "") -> None:
+    """Write report.html, with the plots that `folder` holds, and disagreements.tsv."""
+    write_table(disagreements(result.predictions), folder / "disagreements.tsv")
+    pictures = {file.stem: file.read_bytes() for file in sorted(folder.glob("*.svg"))}
+    body = validation_sections(result.design, result.warnings, result.tables(), pictures)
+    write_page(folder / REPORT, render("validation_page.html", title=title, body=body))
+
+
+def validation_sections(
+    design: str,
+    warnings: Sequence[str],
+    tables: Mapping[str, pd.DataFrame],
+    pictures: Mapping[str, bytes],
+    level: int = 2,
+) -> Markup:
+    """HTML from `TABLES` and SVGs by name, under headings of `level`."""
+    summary, predictions = tables["summary"], tables["predictions"]
+    methods = summary["method"].tolist()
+    first = ["accuracy_by_label", *(f"confusion_{method}" for method in methods)]
+    names = dict.fromkeys([*(name for name in first if name in pictures), *pictures])
+
+    def plots(prefix: str) -> list[str]:
+        return [svg_address(pictures[name]) for name in names if name.startswith(prefix)]
+
+    own = tables["own_figures"]
+    overall = own[own["label"] == ""].groupby(["method", "figure"], sort=False)["value"].mean()
+    html = render(
+        "validation.html",
+        level=level,
+        design=design,
+        warnings=warnings,
+        plots=plots,
+        scored=summary["samples"].any(),
+        several=len(methods) > 1,
+        summary=_summary(summary),
+        comparison=Table.of(tables["comparison"]),
+        outsiders=_outsiders(tables["outsiders"]),
+        own_figures=Table.of(overall.rename("mean over folds").reset_index()),
+        wrong_calls=_wrong_calls(predictions),
+        disagreements=_side_by_side(disagreements(predictions), methods),
+        folds=Table.of(tables["folds"], _MOST_ROWS, {"held_out": _brief, "absent_classes": _brief}),
+        notes=Table.of(tables["notes"].drop_duplicates(["method", "note"]), _MOST_ROWS),
+    )
+    return Markup(html)
+
+
+def disagreements(predictions: pd.DataFrame) -> pd.DataFrame:
+    """The scored samples whose top tissue differs between methods: best_<method>, call_<method>."""
+    scored = predictions[predictions["status"] == SCORED]
+    differing = scored[scored.groupby("sample")["best"].transform("nunique") > 1]
+    table = differing.drop_duplicates("sample").set_index("sample")[["label", "cohort"]]
+    for method in predictions["method"].unique():
+        own = differing[differing["method"] == method].set_index("sample")[["best", "call"]]
+        table = table.join(own.add_suffix(f"_{method}"))
+    return table.fillna("").reset_index()
+
+
+def _summary(summary: pd.DataFrame) -> Table:
+    rows = [
+        {
+            "method": row["method"],
+            "samples": row["samples"],
+            **{title: with_interval(row, rate, "\n") for rate, title in RATE_TITLES.items()},
+            "wrong calls": row["wrong_calls"],
+            "ECE": row["calibration_error"],
+        }
+        for row in summary.to_dict("records")
+    ]
+    return Table.of(pd.DataFrame(rows))
+
+
+def _outsiders(outsiders: pd.DataFrame) -> Table:
+    kinds = outsiders.assign(given=outsiders["status"].map(_OUTSIDERS))
+    totals = kinds.groupby(["method", "given"])[["samples", "calls"]].sum()
+    shares = totals.assign(share=totals["calls"] / totals["samples"])
+    named = shares.rename(columns={"calls": "wrongly called"}).reset_index()
+    return Table.of(named, formats={"share": percent})
+
+
+def _wrong_calls(predictions: pd.DataFrame) -> Table:
+    called = predictions[(predictions["status"] == SCORED) & (predictions["call"] != NO_CALL)]
+    wrong = called[called["call"] != called["label"]]
+    surest = wrong.sort_values("score", ascending=False, kind="stable")
+    shown = surest[["sample", "cohort", "label", "method", "call", "score"]]
+    return Table.of(shown, _MOST_ROWS, {"score": score})
+
+
+def _side_by_side(differing: pd.DataFrame, methods: list[str]) -> Table:
+    def answers(method: str) -> pd.Series:
+        best, call = differing[f"best_{method}"], differing[f"call_{method}"]
+        return best.mask(call == NO_CALL, "(" + best + ")").mask(best == "", BLANK)
+
+    calls = (differing[[f"call_{method}" for method in methods]] != NO_CALL).sum(axis=1)
+    differing = differing.loc[calls.sort_values(ascending=False, kind="stable").index]
+    columns = [differing["sample"], differing["label"], *map(answers, methods)]
+    table = Table.of(pd.concat(columns, axis=1, ignore_index=True), _MOST_ROWS)
+    return table.headed(["Sample", "Label", *methods])
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:57]}…"
