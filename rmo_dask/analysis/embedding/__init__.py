@@ -1,0 +1,1 @@
+"""Samples in two dimensions, by t-SNE or UMAP."""

@@ -1,0 +1,1 @@
+"""The features that mark each class, and their genes."""

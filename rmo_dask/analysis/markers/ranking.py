@@ -1,0 +1,127 @@
+"""Each class's markers, best first, with their genes and their levels in the cube."""
+
+from collections.abc import Mapping
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rmo_dask.analysis.markers.specificity import PAIR_COLUMNS, count_pairs, specific_features
+from rmo_dask.analysis.variable import levels_of
+from rmo_dask.cube.samples import is_example, sample_table
+from rmo_dask.cube.schema import METHYLATION, assay_of, values_of
+from rmo_dask.models.base import Model
+from rmo_dask.models.prediction import check_assay
+from rmo_dask.models.training import LEAST_CLASS
+from rmo_dask.pairs.best import best_pairs
+from rmo_dask.pairs.usable import searchable
+from rmo_dask.prep.blocks import take_features
+from rmo_dask.prep.variance import feature_moments
+from rmo_dask.runtime.errors import InputError, listing
+from rmo_dask.sources.annotation import annotation_for
+
+Members = Mapping[str, np.ndarray]  # label: positions of its tumours
+
+COLUMNS = ("class", "rank", "feature", "gene", "direction", "mean", "mean_elsewhere", *PAIR_COLUMNS)
+COUNT_COLUMNS = ("feature", "class", "against", "pairs", "net")
+
+_MOST_PAIRS = 100
+_FEATURES_A_PAIR = 40  # a search that used up the features would find that none is specific
+
+
+def tumours_by_label(cube: xr.Dataset) -> dict[str, np.ndarray]:
+    samples = sample_table(cube)
+    labels = samples["label"].where(is_example(samples))
+    return dict(labels.groupby(labels).indices)
+
+
+def comparable(members: Members) -> list[str]:
+    return [label for label, rows in members.items() if len(rows) >= LEAST_CLASS]
+
+
+def rank_markers(
+    cube: xr.Dataset, model: Model | None, members: Members, top: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The best `top` markers of each class, and their pairs in each list."""
+    if model is not None:
+        check_assay(model, assay_of(cube), cube.get_index(assay_of(cube).dim), "The store")
+    pairs = _search(cube, members) if model is None else model.pairs()
+    if pairs is None:
+        counts = pd.DataFrame(columns=COUNT_COLUMNS)
+        table = _with_means(_selected(model), cube, members)
+        gap = table["mean"] - table["mean_elsewhere"]
+        table["direction"] = np.select([gap > 0, gap < 0], ["higher", "lower"], "")
+    else:
+        counts = count_pairs(pairs)
+        table = _with_means(specific_features(counts), cube, members)
+        # Equal scores are common, and one of a pair's two features may only stand still.
+        gap = table["mean"] - table["mean_elsewhere"]
+        table = table.assign(gap=gap.where(table["direction"] == "higher", -gap)).sort_values(
+            ["class", "score", "gap", "feature"], ascending=[True, False, False, True]
+        )
+    table["rank"] = table.groupby("class").cumcount() + 1
+    table = table[table["rank"] <= top].reset_index(drop=True)
+    if table.empty:
+        raise InputError("No feature is specific to one class, so there are no markers.")
+    table["gene"] = genes_of(cube, pd.Index(table["feature"])).to_numpy()
+    counts = counts[counts["feature"].isin(table["feature"])].reset_index(drop=True)
+    return table.reindex(columns=COLUMNS), counts
+
+
+def genes_of(cube: xr.Dataset, features: pd.Index) -> pd.Series:
+    """Each probe's genes, joined by ";". The pinned annotation places those that the cube lacks."""
+    if assay_of(cube) is not METHYLATION:
+        return pd.Series("", features, object)
+    known = cube["gene"].to_series() if "gene" in cube.coords else pd.Series(dtype=object)
+    absent = features.difference(known.index)
+    if len(absent) and (pinned := annotation_for(absent)) is not None:
+        known = pd.concat([known, pinned["gene"]])
+    return known.reindex(features, fill_value="")
+
+
+def _search(cube: xr.Dataset, members: Members) -> pd.DataFrame:
+    """The best reversal pairs between every two classes."""
+    labels = comparable(members)
+    if len(labels) < 2:
+        found = listing(f"{label} ({len(rows)})" for label, rows in members.items()) or "none"
+        raise InputError(
+            f"Markers need a --model, or two classes with {LEAST_CLASS} tumours each. "
+            f"The labels are: {found}."
+        )
+    usable = searchable(cube)
+    k = int(np.clip(usable.sum() // _FEATURES_A_PAIR, 5, _MOST_PAIRS))
+    groups = {label: members[label] for label in labels}
+    lists = best_pairs(values_of(cube).data, groups, combinations(labels, 2), k, usable)
+    pairs = pd.concat(lists, names=["class_a", "class_b"]).reset_index(["class_a", "class_b"])
+    if pairs.empty:
+        raise InputError(f"No pair of features differs in order between {listing(labels)}.")
+    ids = cube.get_index(assay_of(cube).dim)
+    return pairs.assign(**{end: ids[pairs[end].astype(int)] for end in ("higher", "lower")})
+
+
+def _selected(model: Model | None) -> pd.DataFrame:
+    chosen = {} if model is None else model.selected()
+    if not chosen:
+        raise InputError(
+            "This model chooses no features for each class. Give a weighted, cascade or MMCOP "
+            "model, or none to search the store."
+        )
+    rows = [(label, feature) for label, features in chosen.items() for feature in features]
+    return pd.DataFrame(rows, columns=["class", "feature"])
+
+
+def _with_means(table: pd.DataFrame, cube: xr.Dataset, members: Members) -> pd.DataFrame:
+    """Add each marker's mean in its class, and the mean of the other classes' means."""
+    table = table.assign(mean=np.nan, mean_elsewhere=np.nan)
+    positions = cube.get_index(assay_of(cube).dim).get_indexer(table["feature"])
+    held = positions >= 0
+    if not members or not held.any():
+        return table
+    read, columns = np.unique(positions[held], return_inverse=True)
+    moments = feature_moments(take_features(levels_of(cube), read), list(members.values()))
+    means = pd.DataFrame(np.array([each.mean for each in moments])[:, columns])
+    own = np.array(list(members))[:, None] == table["class"][held].to_numpy()
+    table.loc[held, "mean"] = means.where(own).mean().to_numpy()
+    table.loc[held, "mean_elsewhere"] = means.mask(own).mean().to_numpy()
+    return table

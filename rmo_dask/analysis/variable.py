@@ -1,0 +1,45 @@
+"""A cube's values on the scale that is plotted, and its most variable features."""
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.cube.schema import MIRNA, assay_of, values_of
+from rmo_dask.models.forest.model import scaled
+from rmo_dask.pairs.usable import searchable
+from rmo_dask.prep.variance import LEAST_OBSERVED, feature_moments
+from rmo_dask.runtime.errors import InputError
+
+
+def levels_of(cube: xr.Dataset) -> da.Array:
+    """Samples × features: log2(RPM + 1) for miRNA, and other values as they are."""
+    return scaled(da.asarray(values_of(cube).data), assay_of(cube).name)
+
+
+def scale_of(cube: xr.Dataset) -> str:
+    assay = assay_of(cube)
+    return "log2(RPM + 1)" if assay is MIRNA else assay.variable.replace("_", " ")
+
+
+def variable_features(cube: xr.Dataset, rows: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the features that vary most over the samples at `rows`.
+
+    X and Y are left out, and so is a probe that one platform lacks: they would sort the samples
+    by sex or by platform.
+    """
+    usable = searchable(cube)
+    platforms = sample_table(cube)["platform"].to_numpy()[rows]
+    parts = [rows[platforms == name] for name in np.unique(platforms)]
+    whole, *by_platform = feature_moments(levels_of(cube), [rows, *parts])
+    for platform in by_platform:
+        usable = usable & (platform.observed > 0)
+    chosen = whole.most_variable(count, usable)
+    if len(chosen) < 2:
+        features = assay_of(cube).features
+        raise InputError(
+            f"Too few {features} vary and are measured on every platform and in "
+            f"{LEAST_OBSERVED:.0%} of the samples. Use --where to choose samples that share "
+            f"their {features}."
+        )
+    return chosen

@@ -1,0 +1,135 @@
+"""Embeddings, coloured by a class, a call or a number."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from rmo_dask.analysis.columns import as_groups, column
+from rmo_dask.analysis.embedding.layouts import NAMES
+from rmo_dask.analysis.embedding.result import Embedding
+from rmo_dask.cube.schema import NO_CALL, NORMAL
+from rmo_dask.report import style
+from rmo_dask.report.style import FONT_SIZE, GREY, INK, Palette
+from rmo_dask.runtime.errors import unknown
+
+_MOST_GROUPS = 45  # nine colours × five markers; the smaller groups beyond these share grey
+_MOST_VECTORS = 1500  # more points than this are drawn as an image, to keep the file small
+_MOST_LEVELS = 10  # a number with more values than this gets a colour scale
+
+Key = tuple[Line2D, str]
+
+
+def figures(result: Embedding, palette: Palette | None = None) -> dict[str, Figure]:
+    """Every plot of the result, by the name of its file."""
+    plots: dict[str, Figure] = {}
+    for method in result.methods:
+        for colour in result.colours:
+            name = re.sub(r"[\W_]+", "_", f"{method} {colour[:50]}").lower().strip("_")
+            while name in plots:
+                name += "_"
+            plots[name] = plot_embedding(result, colour, method, palette)
+    return plots
+
+
+def plot_embedding(
+    result: Embedding,
+    colour: str = "label",
+    method: str | None = None,
+    palette: Palette | None = None,
+) -> Figure:
+    """The samples, coloured by a column of `result.samples`. Normal tissue is hollow."""
+    method = method or result.methods[0]
+    if method not in result.methods:
+        raise unknown("embedding", method, result.methods)
+    samples, cells = result.samples, column(result.samples, colour)
+    places = samples[[f"{method}_1", f"{method}_2"]].to_numpy()
+    size = float(np.clip(2500 / len(samples) ** 0.65, 5, 45))
+    figure, axes = style.new_figure(
+        9 if len(samples) > _MOST_VECTORS else 7.5, 7 if len(samples) > _MOST_VECTORS else 5.5
+    )
+    marked = samples["disagree"].to_numpy()
+    keys = [_key(INK, f"methods disagree ({marked.sum():,})", 9)] if marked.any() else []
+    if pd.api.types.is_numeric_dtype(cells) and cells.nunique() > _MOST_LEVELS:
+        _draw_numbers(figure, axes, places, cells.astype(float), size)
+        groups, palette = [], Palette()
+    else:
+        normal = (samples["sample_type"] == NORMAL).to_numpy()
+        names, groups = _largest_groups(as_groups(cells))
+        of_classes = colour == "label" or colour.startswith("call_")
+        palette = Palette.of(groups, palette if of_classes else None)
+        _draw_groups(axes, places, names, normal, palette, size)
+        keys += [_key(GREY, "normal tissue", 5)] if normal.any() else []
+        if others := as_groups(cells)[names == ""].nunique() - ("" in groups):
+            keys.append(_key(palette[""].colour, f"{others:,} smaller groups", 5, filled=True))
+    axes.scatter(*places[marked].T, 3.5 * size, facecolors="none", edgecolors=INK, lw=0.6, zorder=3)
+    if groups or keys:
+        style.class_legend(figure, groups, palette, extra=keys)
+    axes.set(xticks=[], yticks=[], xlabel=f"{NAMES[method]} 1", ylabel=f"{NAMES[method]} 2")
+    axes.set_aspect("equal", "datalim")
+    style.set_title(axes, f"{len(samples):,} samples by {style.shown(colour, 50)}")
+    return figure
+
+
+def _largest_groups(names: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each sample's group, or "" beyond the largest ones, and the groups for the key."""
+    sizes = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    most = _MOST_GROUPS if len(sizes) <= _MOST_GROUPS else 3 * len(style.COLOURS)
+    kept = sizes.index[:most]
+    return names.where(names.isin(kept), "").to_numpy(), style.in_order(kept)
+
+
+def _draw_numbers(
+    figure: Figure, axes: Axes, places: np.ndarray, cells: pd.Series, size: float
+) -> None:
+    known = np.isfinite(cells.to_numpy())
+    many = len(places) > _MOST_VECTORS
+    axes.scatter(*places[~known].T, size, Palette()[""].colour, lw=0, rasterized=many)
+    dots = axes.scatter(*places[known].T, size, cells[known], cmap="viridis", lw=0, rasterized=many)
+    style.style_axes(figure.colorbar(dots, shrink=0.5, label=style.shown(cells.name)).ax)
+
+
+def _draw_groups(
+    axes: Axes,
+    places: np.ndarray,
+    names: np.ndarray,
+    normal: np.ndarray,
+    palette: Palette,
+    size: float,
+) -> None:
+    groups = pd.Series(names).value_counts().index  # largest first, so that small ones lie on top
+    for group in groups:
+        look, members = palette[group], names == group
+        shared = {
+            "marker": look.marker,
+            "rasterized": len(places) > _MOST_VECTORS,
+            "zorder": 1 if group in ("", NO_CALL) else 2,
+        }
+        axes.scatter(*places[members & ~normal].T, size, look.colour, lw=0, **shared)
+        axes.scatter(*places[members & normal].T, size, fc="none", ec=look.colour, lw=0.6, **shared)
+    if len(groups) > len(style.COLOURS) and "" not in groups[:1]:
+        _name_clusters(axes, places, np.where(normal, "", names))
+
+
+def _name_clusters(axes: Axes, places: np.ndarray, names: np.ndarray) -> None:
+    """Once colours repeat, each group is also named where it lies, if there is room."""
+    span = np.ptp(places, axis=0).max()
+    taken = np.empty((0, 3))  # x, y and half the width, in spans
+    for group in pd.Series(names).value_counts().index.drop(["", NO_CALL], errors="ignore"):
+        own = places[names == group]
+        centre = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
+        text = style.shown(group, 16)
+        (x, y), half = centre / span, 0.0075 * len(text)
+        if ((abs(taken[:, 0] - x) < taken[:, 2] + half) & (abs(taken[:, 1] - y) < 0.025)).any():
+            continue
+        taken = np.vstack([taken, [x, y, half]])
+        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6}
+        axes.text(*centre, text, size=FONT_SIZE - 2, color=INK, ha="center", bbox=box, zorder=4)
+
+
+def _key(colour: str, text: str, size: float, *, filled: bool = False) -> Key:
+    fill = colour if filled else "none"
+    return Line2D([], [], color=colour, marker="o", ms=size, mfc=fill, mew=0.7, linestyle=""), text
