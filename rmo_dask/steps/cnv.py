@@ -1,11 +1,7 @@
 """`rmo cnv`: from a store to segments, genome plots and a store of bins."""
 
-import hashlib
 import logging
 import os
-import re
-from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
 
 from dask import delayed
@@ -19,6 +15,7 @@ from rmo_dask.cube.manifest import latest
 from rmo_dask.cube.schema import COPY_NUMBER
 from rmo_dask.cube.store import open_store
 from rmo_dask.cube.writing import add_cube
+from rmo_dask.report.names import FileStems
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.execution import compute
 from rmo_dask.runtime.locations import Location, filesystem, redact
@@ -41,7 +38,7 @@ def cnv(
     where: str | None = None,
     overwrite: bool = False,
 ) -> CopyNumber:
-    """Write segments.seg, samples.tsv, plots/ and the store bins/.
+    """Write segments.seg, samples.tsv, summary.txt, plots/ and the store bins/.
 
     `where` chooses the samples to measure. All the normals of `controls`, or else of the store,
     serve as controls.
@@ -59,6 +56,7 @@ def cnv(
         result = copy_number(cube, normals, seed=seed)
         write_table(result.seg_table(), folder / "segments.seg")
         write_table(result.samples(), folder / "samples.tsv")
+        (folder / "summary.txt").write_text(f"{result}\n", encoding="utf-8")
         if result.bins.sizes[COPY_NUMBER.dim]:
             add_cube(result.bins, folder / BINS)
         else:
@@ -85,12 +83,12 @@ def _holds_bins(location: str) -> bool:
 
 def _write_plots(profiles: dict[str, Profile], folder: Path) -> None:
     folder.mkdir()
-    stems, names = _file_stems(profiles), list(profiles)
+    stems, names = FileStems(), list(profiles)
     for start in range(0, len(names), _PLOTS_AT_ONCE):
         some = names[start : start + _PLOTS_AT_ONCE]
         tasks = [delayed(_svg)(delayed(profiles[name], traverse=False)) for name in some]
         for name, svg in zip(some, compute(*tasks, what="Plotting"), strict=True):
-            (folder / f"{stems[name]}.svg").write_text(svg, encoding="utf-8")
+            (folder / f"{stems.take(name)}.svg").write_text(svg, encoding="utf-8")
 
 
 def _svg(profile: Profile) -> str:
@@ -98,14 +96,3 @@ def _svg(profile: Profile) -> str:
     from rmo_dask.report.style import to_svg
 
     return to_svg(genome_plot(profile))
-
-
-def _file_stems(names: Collection[str]) -> dict[str, str]:
-    """Each name as a file's, with a digest where it had to change or differs only by case."""
-    alike = Counter(name.casefold() for name in names)
-    stems = {}
-    for name in names:
-        plain = re.sub(r"[^\w.-]|^[.-]", "_", name, flags=re.ASCII)[:100]
-        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-        stems[name] = name if plain == name and alike[name.casefold()] == 1 else f"{plain}-{digest}"
-    return stems

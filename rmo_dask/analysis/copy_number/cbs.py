@@ -13,8 +13,8 @@ MIN_WIDTH = 5
 UNDO_SD = 2.2
 
 _PERMUTATIONS = 10_000
-_ROUND = 50  # permutations between looks at the count
-_EARLY_RISK = 0.03  # of stopping early on the wrong side, when the p-value is at the limit
+_LOOKS = (0, 20, 100, 300, 800, 1800, *range(3000, _PERMUTATIONS + 1, 1000))  # at the count so far
+_EARLY_RISK = 0.05  # of an early yes at one look, when the p-value is just at the limit
 # In a run longer than _LONG, only arcs up to _NARROW are permuted, and a formula covers the rest.
 _LONG, _NARROW = 200, 25
 # With this many values on each side, a t statistic this large needs no permutations.
@@ -78,7 +78,7 @@ def _arc_is_real(centred: np.ndarray, width: int, between: float, state: np.ndar
     widest, spent = (_NARROW, _wide_arc_p(t, n)) if n > _LONG else (n // 2, 0.0)
     pool = centred.astype(np.float32)
     return spent < ALPHA and _is_rare(
-        lambda: arcs_reaching(pool, _TIES * between, MIN_WIDTH, widest, _ROUND, state),
+        lambda trials: arcs_reaching(pool, _TIES * between, MIN_WIDTH, widest, trials, state),
         ALPHA - spent,
     )
 
@@ -92,7 +92,7 @@ def _edge_is_real(values: np.ndarray, cut: int, state: np.ndarray) -> bool:
     if size >= _MANY and _t_statistic(centred, total**2 * n / (cut * (n - cut))) > _CLEAR_EDGE:
         return True
     pool = centred.astype(np.float32)
-    return _is_rare(lambda: draws_reaching(pool, size, _TIES * total, _ROUND, state), ALPHA)
+    return _is_rare(lambda trials: draws_reaching(pool, size, _TIES * total, trials, state), ALPHA)
 
 
 def _t_statistic(centred: np.ndarray, between: float) -> float:
@@ -100,15 +100,18 @@ def _t_statistic(centred: np.ndarray, between: float) -> float:
     return sqrt(between * (len(centred) - 2) / within)
 
 
-def _is_rare(count_round: Callable[[], int], limit: float) -> bool:
+def _is_rare(count_hits: Callable[[int], int], limit: float) -> bool:
     """Whether a permutation p-value is at most `limit`. Stops as soon as that is plain."""
     hits = 0
-    for trials in range(_ROUND, _PERMUTATIONS + 1, _ROUND):
-        hits += count_round()
+    for done, trials in pairwise(_LOOKS):
+        hits += count_hits(trials - done)
         if hits > limit * _PERMUTATIONS:
             return False
         due = limit * trials
-        if exp(-due) * sum(due**k / factorial(k) for k in range(hits + 1)) < _EARLY_RISK:
+        chances = [exp(-due) * due**k / factorial(k) for k in range(hits + 1)]
+        if 1 - sum(chances[:-1]) < _EARLY_RISK / 10:
+            return False
+        if sum(chances) < _EARLY_RISK:
             break
     return True
 

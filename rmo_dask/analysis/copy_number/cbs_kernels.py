@@ -67,7 +67,7 @@ def draws_reaching(
 
 @kernel(inline="always")
 def _reaches(sums: np.ndarray, width: int, count: int, limit: float) -> bool:
-    """Whether any of the first `count` runs of this width sums to ±`limit`. Written to vectorise."""
+    """Whether one of the first `count` runs of this width sums to ±`limit`. It vectorises."""
     ahead, found = sums[width:], False
     for i in range(count):
         found |= abs(ahead[i] - sums[i]) >= limit

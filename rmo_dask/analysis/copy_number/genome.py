@@ -125,7 +125,7 @@ def _build(probes: pd.Series) -> str:
 
 
 def _stand_apart(probes: pd.Series, landmarks: pd.Index) -> bool:
-    """On a larger array, nearly every 27K probe has a neighbour in its promoter, if on one build."""
+    """On one build, nearly every 27K probe of a larger array has a neighbour in its promoter."""
     if len(probes) < 300_000:
         return False
     rows = probes.index.get_indexer(landmarks)

@@ -18,7 +18,7 @@ _SEG_COLUMNS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CopyNumber:
     profiles: dict[str, Profile]  # in the cube's order, each at its own array's resolution
     skipped: tuple[Skipped, ...]
@@ -54,7 +54,7 @@ class CopyNumber:
         counts = dict.fromkeys(("controls", "probes", "bins", "segments"), "Int64")
         return pd.DataFrame(rows).astype(counts)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         segments = sum(len(profile.segments) for profile in self.profiles.values())
         return (
             f"{counted(len(self.profiles), 'sample')}, {counted(segments, 'segment')}, "
