@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -55,15 +56,14 @@ class Rules:
         )
 
     def _shortage(self, coverage: float, ordered: float) -> str:
-        least = max(LEAST_COVERAGE * self.pairs, min(LEAST_PAIRS, self.pairs / 2))
-        if ordered >= least:
-            return ""
-        seen = round(coverage * self.pairs)
-        state = "are observed" if seen < least else "are observed and not tied"
-        return (
-            f"too few probes: {int(ordered if seen >= least else seen):,} of the model's "
-            f"{self.pairs:,} pairs {state}, and a call needs {int(np.ceil(least)):,}"
-        )
+        least = ceil(max(LEAST_COVERAGE * self.pairs, min(LEAST_PAIRS, self.pairs / 2)))
+        for share, state in ((coverage, "observed"), (ordered, "observed and not tied")):
+            if (count := round(share * self.pairs)) < least:
+                return (
+                    f"too few probes: {count:,} of the model's {self.pairs:,} pairs are {state}, "
+                    f"and a call needs {least:,}"
+                )
+        return ""
 
     def _doubt(
         self,
@@ -89,7 +89,7 @@ class Rules:
         best, runner_up = (f"{self.labels[at]} ({_percent(shares[at])})" for at in (first, second))
         shared = shares[second] >= _SHARED * (1 - score) and score < self.threshold
         found = f"split between {best} and {runner_up}" if shared else f"{best} at best"
-        bar = f"a call needs {np.ceil(round(100 * needed, 6)):.0f}%"
+        bar = f"a call needs {ceil(round(100 * needed, 6))}%"
         gaps = f" with {coverage:.0%} of the pairs observed" if score >= self.threshold else ""
         return f"low confidence: {found}, and {bar}{gaps}"
 

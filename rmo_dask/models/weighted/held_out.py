@@ -93,8 +93,7 @@ def rules_from(
 
 def _figures(plan: Plan, rules: Rules, rows: np.ndarray, whole: Reading) -> dict[str, Any]:
     samples = plan.samples.iloc[rows]
-    # The folds had fewer pairs than the final model, whose rules count them.
-    table = rules.table(replace(whole, ordered=whole.ordered * len(plan.searches())))
+    table = rules.table(whole)
     tumours = plan.targets[rows] < len(plan.labels)
     figures: dict[str, Any] = score_predictions(
         table[tumours], samples["label"][tumours], patients_of(samples)[tumours]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+LEAST_READS = 3
+
 
 def orders(values: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The signs (int8) and whether each pair was seen (bool), both samples × pairs.
@@ -20,14 +22,15 @@ def certainty(values: np.ndarray, depth: np.ndarray, pairs: np.ndarray) -> np.nd
     """How far the reads behind sequenced betas settle each pair's order, from 0 to 1.
 
     It is the expected sign, without its direction, under a Beta posterior for each of the two
-    values. A pair with no depth was measured on an array, and has 1.
+    values. Under LEAST_READS it is 0: such orders are often wrong, and calibration never saw that.
+    A pair with no depth was measured on an array, and has 1.
     """
     reads = np.where(np.isnan(values), 0, depth)
     mean = (np.clip(values, 0, 1) * reads + 0.5) / (reads + 1)
     variance = mean * (1 - mean) / (reads + 2)
     first, second = pairs.T
-    distance = np.abs(values[:, first] - values[:, second]) / np.sqrt(
-        variance[:, first] + variance[:, second]
-    )
+    apart = (mean[:, first] - mean[:, second]) * np.sign(values[:, first] - values[:, second])
+    distance = np.maximum(apart, 0) / np.sqrt(variance[:, first] + variance[:, second])
+    distance[np.fmin(reads[:, first], reads[:, second]) < LEAST_READS] = 0
     # tanh(0.85 z) is within 0.02 of 2Φ(z) - 1, and needs no SciPy.
     return np.nan_to_num(np.tanh(0.85 * distance), nan=1)

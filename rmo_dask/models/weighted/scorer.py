@@ -21,7 +21,7 @@ class Reading:
     discord: np.ndarray  # samples × classes: the share of the class's stable orders not kept
     drift: np.ndarray  # samples × classes: how far towards the class's normal tissue, 0 to 1
     coverage: np.ndarray  # the share of the pairs seen
-    ordered: np.ndarray  # how many of them are not tied
+    ordered: np.ndarray  # the share of the pairs seen and not tied
 
     @classmethod
     def joined(cls, readings: Sequence[Self]) -> Self:
@@ -79,7 +79,7 @@ class Scorer:
             discord=_discord(kept, possible),
             drift=(moved - start) / np.maximum(way, 1e-12),
             coverage=coverage,
-            ordered=np.abs(signs).sum(axis=1),
+            ordered=np.abs(signs).mean(axis=1),
         )
 
     @cached_property
