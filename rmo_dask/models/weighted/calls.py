@@ -74,7 +74,7 @@ class Rules:
         normal: float,
     ) -> str:
         """Every doubt that applies, the gravest first."""
-        best = shares.argmax()
+        best = int(shares.argmax())
         unlike = _unlike(self.labels[best], discord[best], self.limits[best])
         healthy = _healthy(self.labels[best], drift[best], normal, self.most_normal)
         return "; ".join(filter(None, [unlike, healthy, self._unsure(coverage, shares)]))

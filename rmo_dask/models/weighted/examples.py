@@ -39,7 +39,7 @@ def fill_gaps(
         filled[rows] |= known
     if not filled.all():
         donated = signs.copy()
-        _carry(donated, seen, shuffled, seen.any(axis=0))
+        _carry(donated, seen, shuffled, seen.max(axis=0))
         np.copyto(signs, donated, where=~filled)
 
 

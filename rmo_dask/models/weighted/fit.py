@@ -59,8 +59,8 @@ def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Setti
     ]
     fits = compute(*tasks, what="Fitting weights")
     return [
-        _model(cube, plan, lists, *fit, settings.model_copy(update={"pairs": count}))
-        for plan, lists, fit, count in zip(plans, chosen, fits, counts, strict=True)
+        _model(cube, plan, lists, scorer, folds, settings.model_copy(update={"pairs": count}))
+        for plan, lists, (scorer, folds), count in zip(plans, chosen, fits, counts, strict=True)
     ]
 
 
