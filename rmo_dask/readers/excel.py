@@ -31,6 +31,11 @@ def workbook_text(source: Source) -> bytes:
     return _converted(Source(source.path, source.name), (status.st_mtime_ns, status.st_size))
 
 
+def forget_workbook() -> None:
+    """Let go of the last workbook's contents."""
+    _converted.cache_clear()
+
+
 @lru_cache(maxsize=1)  # a file is opened to recognise it, and again to read it
 def _converted(source: Source, version: object) -> bytes:
     try:

@@ -8,7 +8,8 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ _HOST = "https://raw.githubusercontent.com"
 # A download that failed is not tried again for each of a batch's files.
 _FAILURE_LASTS = 60.0  # seconds
 _failures: dict[str, tuple[float, str]] = {}
+_put_off: list[list["Download"]] = []
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ def fetch_pinned(download: Download, *, network: bool = True) -> Path:
         problems.append(f"{copy} is damaged, or is not the pinned version.")
     target = cache_folder() / download.path
     retry_at, failure = _failures.get(download.url, (0.0, ""))
-    if network and time.monotonic() >= retry_at:
+    if network and _put_off:
+        _put_off[-1].append(download)
+    elif network and time.monotonic() >= retry_at:
         try:
             _write_whole(target, lambda staged: _download(download, staged))
             return target
@@ -90,6 +94,16 @@ def fetch_pinned(download: Download, *, network: bool = True) -> Path:
         f"{' '.join(problems)} Download {download.url} and save it as {target}, "
         f"or as {download.path} in the folder that RMO_DATA_DIR names.".lstrip()
     )
+
+
+@contextmanager
+def without_downloads() -> Iterator[list[Download]]:
+    """No thread of this process downloads. Yields the list of what would have been."""
+    _put_off.append([])
+    try:
+        yield _put_off[-1]
+    finally:
+        _put_off.pop()
 
 
 def cached(name: str, write: Callable[[Path], None]) -> Path:
