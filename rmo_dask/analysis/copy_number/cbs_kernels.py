@@ -4,6 +4,8 @@ import numpy as np
 
 from rmo_dask.runtime.kernels import kernel
 
+_LANES = 32
+
 
 @kernel
 def best_arc(values: np.ndarray, least: int) -> tuple[int, int, float]:
@@ -36,17 +38,19 @@ def arcs_reaching(
     Arcs are `least` to `most` wide. O(trials × n × most). Shuffles `values` in place.
     """
     n = len(values)
-    sums = np.zeros(n + most + 1, np.float32)
+    # Going on round the circle only repeats arcs, and leaves the vector loop no remainder.
+    starts = -(-n // _LANES) * _LANES
+    sums = np.zeros(starts + most + 1, np.float32)
     limits = np.empty(most + 1, np.float32)
     for width in range(most + 1):
         limits[width] = np.sqrt(between * width * (n - width) / n)
     hits = 0
     for _ in range(trials):
         _draw(values, n, state, sums)
-        for i in range(1, most + 1):
-            sums[n + i] = sums[i]
+        for i in range(n, len(sums)):
+            sums[i] = sums[i - n]
         for width in range(least, most + 1):
-            if _reaches(sums, width, n, limits[width]):
+            if _reaches(sums, width, starts, limits[width]):
                 hits += 1
                 break
     return hits
@@ -68,10 +72,10 @@ def draws_reaching(
 @kernel(inline="always")
 def _reaches(sums: np.ndarray, width: int, count: int, limit: float) -> bool:
     """Whether one of the first `count` runs of this width sums to ±`limit`. It vectorises."""
-    ahead, found = sums[width:], False
+    found = np.int32(0)
     for i in range(count):
-        found |= abs(ahead[i] - sums[i]) >= limit
-    return found
+        found = np.int32(found + (abs(sums[np.uint64(i + width)] - sums[i]) >= limit))
+    return bool(found)
 
 
 @kernel(inline="always")
