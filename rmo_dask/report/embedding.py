@@ -19,12 +19,15 @@ from rmo_dask.runtime.errors import unknown
 _MOST_GROUPS = 45  # nine colours × five markers; the smaller groups beyond these share grey
 _MOST_VECTORS = 1500  # more points than this are drawn as an image, to keep the file small
 _MOST_LEVELS = 10  # a number with more values than this gets a colour scale
+_EQUAL_INK = {"s": 0.7, "D": 0.7, "^": 1.3, "P": 1.3}
 
 Key = tuple[Line2D, str]
 
 
 def figures(result: Embedding, palette: Palette | None = None) -> dict[str, Figure]:
     """Every plot of the result, by the name of its file."""
+    classes = result.samples.filter(regex="^(label$|call_)").map(str)
+    palette = Palette.of(np.unique(classes), palette)
     plots: dict[str, Figure] = {}
     for method in result.methods:
         for colour in result.colours:
@@ -48,9 +51,7 @@ def plot_embedding(
     samples, cells = result.samples, column(result.samples, colour)
     places = samples[[f"{method}_1", f"{method}_2"]].to_numpy()
     size = float(np.clip(2500 / len(samples) ** 0.65, 5, 45))
-    figure, axes = style.new_figure(
-        9 if len(samples) > _MOST_VECTORS else 7.5, 7 if len(samples) > _MOST_VECTORS else 5.5
-    )
+    figure, axes = style.new_figure(*((9, 7) if len(samples) > _MOST_VECTORS else (7.5, 5.5)))
     marked = samples["disagree"].to_numpy()
     keys = [_key(INK, f"methods disagree ({marked.sum():,})", 9)] if marked.any() else []
     if pd.api.types.is_numeric_dtype(cells) and cells.nunique() > _MOST_LEVELS:
@@ -103,13 +104,14 @@ def _draw_groups(
     groups = pd.Series(names).value_counts().index  # largest first, so that small ones lie on top
     for group in groups:
         look, members = palette[group], names == group
+        area = size * _EQUAL_INK.get(look.marker, 1)
         shared = {
             "marker": look.marker,
             "rasterized": len(places) > _MOST_VECTORS,
             "zorder": 1 if group in ("", NO_CALL) else 2,
         }
-        axes.scatter(*places[members & ~normal].T, size, look.colour, lw=0, **shared)
-        axes.scatter(*places[members & normal].T, size, fc="none", ec=look.colour, lw=0.6, **shared)
+        axes.scatter(*places[members & ~normal].T, area, look.colour, lw=0, **shared)
+        axes.scatter(*places[members & normal].T, area, fc="none", ec=look.colour, lw=0.6, **shared)
     if len(groups) > len(style.COLOURS) and "" not in groups[:1]:
         _name_clusters(axes, places, np.where(normal, "", names))
 

@@ -20,6 +20,7 @@ _SCALE = colormaps[style.DIVERGING].with_extremes(bad="#b5b5b5")
 
 def figures(result: Markers, palette: Palette | None = None) -> dict[str, Figure]:
     """Every plot of the result, by the name of its file."""
+    palette = Palette.of([*result.markers["class"], *result.levels["label"]], palette)
     plots = {}
     if len(result.levels):
         plots |= {"heat_map": plot_heat_map(result, palette), "boxes": plot_boxes(result, palette)}

@@ -27,7 +27,7 @@ def figures(result: Survival, palette: Palette | None = None) -> dict[str, Figur
 def plot_curves(result: Survival, palette: Palette | None = None) -> Figure:
     """All the curves together, over the numbers at risk."""
     groups = style.in_order(result.groups["group"])
-    palette = Palette.of(groups, palette)
+    palette = _palette(result, palette)
     heights = [3.8 if len(groups) < 16 else 5, _ROW * len(groups) + 0.1]
     figure, (axes, table) = style.new_figure(
         8.5, sum(heights) + 1.1, 2, height_ratios=heights, sharex=True
@@ -55,7 +55,7 @@ def plot_curves(result: Survival, palette: Palette | None = None) -> Figure:
 def plot_groups(result: Survival, palette: Palette | None = None) -> Figure:
     """A panel for each group, with its 95% interval and its censored patients."""
     groups = style.in_order(result.groups["group"])
-    palette = Palette.of(groups, palette)
+    palette = _palette(result, palette)
     columns = min(len(groups), 3 if len(groups) < 10 else 5)
     rows = -(-len(groups) // columns)
     figure, panels = style.new_figure(9, 1.5 * rows + 0.6, rows, columns, squeeze=False)
@@ -75,7 +75,7 @@ def plot_groups(result: Survival, palette: Palette | None = None) -> Figure:
 
 def plot_hazards(result: Survival, palette: Palette | None = None) -> Figure:
     """The Cox model's hazard ratios, with 95% intervals."""
-    palette = Palette.of(result.groups["group"], palette)
+    palette = _palette(result, palette)
     hazards = result.hazards
     figure, axes = style.new_figure(7.5, 1.2 * _ROW * len(hazards) + 1.2)
     names, numbers = [], []
@@ -104,6 +104,11 @@ def plot_hazards(result: Survival, palette: Palette | None = None) -> Figure:
     axes.grid(axis="x", color=FAINT)
     style.set_title(axes, "Cox model")
     return figure
+
+
+def _palette(result: Survival, palette: Palette | None) -> Palette:
+    """Groups that are not classes need not leave the classes their colours."""
+    return Palette.of(result.groups["group"], palette if result.by in ("label", "call") else None)
 
 
 def _draw_curve(axes: Axes, result: Survival, group: str, look: Look, *, detail: bool) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import Literal
+from typing import Annotated, Literal
 
 import pandas as pd
+from pydantic import Field
 
 from rmo_dask.analysis.embedding import api
 from rmo_dask.analysis.embedding.result import Embedding
@@ -23,12 +24,12 @@ def embed(
     store: Location,
     *,
     out: Location,
-    method: Sequence[str] = (),
+    method: Sequence[Literal["tsne", "umap"]] = (),
     preset: Literal["fast", "liu"] = "fast",
-    features: int = 2000,
-    perplexity: float | None = None,
-    iterations: int | None = None,
-    seed: int = 0,
+    features: Annotated[int, Field(ge=2)] = 2000,
+    perplexity: Annotated[float, Field(ge=1)] | None = None,
+    iterations: Annotated[int, Field(ge=300)] | None = None,
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0,
     colour: Sequence[str] = (),
     model: Sequence[Location] = (),
     predictions: Location | None = None,

@@ -1,5 +1,9 @@
 """`rmo markers`: from a store to a folder of each class's markers, with plots."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from rmo_dask.analysis.markers import api
 from rmo_dask.analysis.markers.gene_sets import read_gmt
 from rmo_dask.analysis.markers.result import Markers
@@ -17,7 +21,7 @@ def markers(
     *,
     out: Location,
     model: Location | None = None,
-    top: int = 100,
+    top: Annotated[int, Field(ge=1)] = 100,
     gmt: Location | None = None,
     partner: Location | None = None,
     partner_model: Location | None = None,

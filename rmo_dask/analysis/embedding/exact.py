@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rmo_dask.analysis.embedding.forces import attraction, repulsion
 from rmo_dask.runtime.kernels import kernel
 
 MOST_SAMPLES = 15_000  # the affinities are a samples × samples matrix: 0.9 GB here
@@ -18,7 +19,8 @@ def exact_tsne(points: np.ndarray, perplexity: float, iterations: int, seed: int
     velocity, gains = np.zeros_like(layout), np.ones_like(layout)
     for step in range(iterations):
         early = step < _EARLY_STEPS
-        slope = gradient(joint, layout.astype(np.float32), _EXAGGERATION if early else 1)
+        places = layout.astype(np.float32)
+        slope = (_EXAGGERATION if early else 1) * attraction(joint, places) - repulsion(places)
         gains = np.where(np.sign(slope) != np.sign(velocity), gains + 0.2, gains * 0.8).clip(0.01)
         velocity = (0.5 if early else 0.8) * velocity - _RATE * gains * slope
         layout += velocity
@@ -57,27 +59,3 @@ def _neighbour_shares(distances: np.ndarray, entropy: float) -> np.ndarray:
         low, high = (precision, high) if surplus > 0 else (low, precision)
         precision = 2 * low if np.isinf(high) else (low + high) / 2
     return weights / total
-
-
-@kernel(fastmath=True)
-def gradient(joint: np.ndarray, layout: np.ndarray, exaggeration: int) -> np.ndarray:
-    """A quarter of the gradient of the divergence. `layout` and the result are 2 × samples."""
-    x, y = layout[0], layout[1]
-    one, zero = np.float32(1), np.float32(0)
-    pulls, pushes = np.empty(layout.shape), np.empty(layout.shape)
-    total = 0.0
-    for i in range(len(x)):
-        row = joint[i]
-        pull_x = pull_y = push_x = push_y = near = zero
-        for j in range(len(x)):
-            dx, dy = x[i] - x[j], y[i] - y[j]
-            closeness = one / (one + dx * dx + dy * dy)
-            pull, push = row[j] * closeness, closeness * closeness
-            pull_x += pull * dx
-            pull_y += pull * dy
-            push_x += push * dx
-            push_y += push * dy
-            near += closeness
-        pulls[0, i], pulls[1, i], pushes[0, i], pushes[1, i] = pull_x, pull_y, push_x, push_y
-        total += near - 1  # a sample is no neighbour of its own
-    return exaggeration * pulls - pushes / total

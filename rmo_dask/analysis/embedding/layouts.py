@@ -1,6 +1,7 @@
 """From a samples × features matrix to two dimensions. Each layout is one Dask task."""
 
 from dataclasses import dataclass
+from typing import Any
 from warnings import catch_warnings, simplefilter
 
 import numpy as np
@@ -12,6 +13,7 @@ from rmo_dask.runtime.errors import import_extra
 NAMES = {"tsne": "t-SNE", "umap": "UMAP"}
 COMPONENTS = 50
 NEIGHBOURS = 15
+_MOST_DIRECT = 20_000  # up to here, summing every pair is quicker than approximating the sum
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,21 @@ def _tsne(points: np.ndarray, recipe: Recipe) -> np.ndarray:
     start += np.random.default_rng(recipe.seed).normal(0, 1e-6, start.shape)  # parts duplicates
     early = min(250, recipe.iterations // 3)
     tsne = TSNE(
-        early_exaggeration_iter=early, n_iter=recipe.iterations - early, random_state=recipe.seed
+        early_exaggeration_iter=early,
+        n_iter=recipe.iterations - early,
+        random_state=recipe.seed,
+        negative_gradient_method=_direct_gradient if len(points) <= _MOST_DIRECT else "fft",
     )
     return np.array(tsne.fit(affinities=affinities, initialization=start))
+
+
+def _direct_gradient(layout: np.ndarray, joint: Any, **_: object) -> tuple[float, np.ndarray]:
+    """An objective for openTSNE, without the divergence, which nothing reads."""
+    from rmo_dask.analysis.embedding.forces import neighbour_attraction, repulsion
+
+    places = np.ascontiguousarray(layout.T, np.float32)
+    pulls = neighbour_attraction(joint.indptr, joint.indices, joint.data, places)
+    return np.nan, np.ascontiguousarray((pulls - repulsion(places)).T)
 
 
 def _umap(points: np.ndarray, seed: int) -> np.ndarray:

@@ -32,8 +32,10 @@ def marker_levels(
     cube: xr.Dataset, markers: pd.DataFrame, members: Members
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Evenly spaced tumours of each label × the leading markers, and the boxes of all tumours."""
-    measured = markers[markers[["mean", "mean_elsewhere"]].notna().any(axis=1)]
-    each = int(np.clip(_FEATURES // markers["class"].nunique(), 2, 15))
+    measured = markers.dropna(subset="mean")
+    if measured.empty:  # the cube's labels are not the model's
+        measured = markers.dropna(subset="mean_elsewhere")
+    each = int(np.clip(_FEATURES // max(measured["class"].nunique(), 1), 2, 15))
     values = gathered(cube, measured.groupby("class").head(each)["feature"])
     if values.empty:
         return pd.DataFrame(columns=["sample", "label"]), pd.DataFrame(columns=BOX_COLUMNS)

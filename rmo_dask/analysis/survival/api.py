@@ -29,6 +29,7 @@ def survival(
     reference: str | None = None,
     time: str = "os_days",
     event: str = "os_event",
+    cox: bool = True,
 ) -> Survival:
     """Kaplan-Meier curves, log-rank tests and a Cox model, with one row a patient.
 
@@ -53,14 +54,14 @@ def survival(
     warnings: list[str] = []
     patients, left_out = patient_table(samples, records, groups.rename(by), warnings)
     terms = covariate_table(covariate_columns.loc[patients["sample"]], covariates)
-    cox = _cox(patients, by, terms.reset_index(drop=True), reference, warnings)
+    fitted = _cox(patients, by, terms.reset_index(drop=True), reference, warnings) if cox else Cox()
 
     curves = {group: curve(rows) for group, rows in patients.groupby("group")}
     risk_sets = RiskSets.of(patients)
     summary = pd.DataFrame([{"group": name, **summarise(steps)} for name, steps in curves.items()])
     summary["expected"] = risk_sets.expected()
     overall = [(LOG_RANK, by, *risk_sets.test())] if len(curves) > 1 else []
-    _warn_of_doubts(summary, cox, warnings)
+    _warn_of_doubts(summary, fitted, warnings)
     unit = _unit(time, patients["time"].max())
     marks = round_times(patients["time"].max(), unit[1])
     return Survival(
@@ -73,10 +74,10 @@ def survival(
         curves=_stacked(curves),
         at_risk=_stacked({name: numbers_at_risk(steps, marks) for name, steps in curves.items()}),
         tests=pd.DataFrame(
-            overall + cox.tests, columns=["test", "term", "chi_squared", "df", "p_value"]
+            overall + fitted.tests, columns=["test", "term", "chi_squared", "df", "p_value"]
         ),
         pairwise=risk_sets.pairwise(),
-        hazards=cox.hazards,
+        hazards=fitted.hazards,
         patients=patients,
         left_out=left_out,
     )
