@@ -11,9 +11,17 @@ from rmo_dask.cube.simulate import simulate_cube
 from rmo_dask.cube.writing import add_cube
 from rmo_dask.models.mmcop.limma import moderated_t, summarise
 
+# lmFit copies its input several times, so it gets 20,000 probes at once. eBayes gets them all.
 _LIMMA = """{
-  fit <- limma::eBayes(limma::lmFit(x, cbind(1, seq_len(ncol(x)) <= ncol(x) / 4)))
-  c(fit$t[, 2], p.adjust(fit$p.value[, 2], "BH"))
+  design <- cbind(1, seq_len(ncol(x)) <= ncol(x) / 4)
+  parts <- split(seq_len(nrow(x)), (seq_len(nrow(x)) - 1L) %/% 20000L)
+  fits <- lapply(parts, function(rows) limma::lmFit(x[rows, ], design))
+  joined <- function(name) unlist(lapply(fits, function(fit) {
+    if (is.matrix(fit[[name]])) fit[[name]][, 2] else fit[[name]]
+  }), use.names = FALSE)
+  names <- c("coefficients", "stdev.unscaled", "sigma", "df.residual")
+  fit <- limma::eBayes(sapply(names, joined, simplify = FALSE))
+  c(fit$t, p.adjust(fit$p.value, "BH"))
 }"""
 _MRMD = """
 import sys, numpy as np
@@ -61,5 +69,5 @@ def run(size: Size, scratch: Path) -> list[Figure]:
     return [
         moderated(1000, 400_000, scratch),
         ranking(5000, 20_000),
-        *commands(40, 485_000, scratch),
+        *commands(30, 485_000, scratch),
     ]

@@ -18,7 +18,7 @@ _R = """
 setwd(commandArgs(TRUE))
 x <- readBin("in", "double", {size}, 4)
 dim(x) <- c({probes}, {samples})
-x[is.nan(x)] <- NA
+if (anyNA(x)) x[is.nan(x)] <- NA
 invisible(loadNamespace("{package}"))
 invisible(capture.output(seconds <- system.time(result <- {call})[["elapsed"]]))
 writeBin(as.vector(result), "out")
@@ -75,7 +75,7 @@ def run(size: Size, scratch: Path) -> list[Figure]:
         return [imputation(40, 2000, scratch), correction(5000), normalisation(8, 2000, scratch)]
     return [
         imputation(500, 24_000, scratch, "2×, and no less accurate"),
-        imputation(60, 485_000, scratch),
+        imputation(60, 120_000, scratch),
         correction(485_000),
-        normalisation(60, 485_000, scratch),
+        normalisation(24, 485_000, scratch),
     ]
