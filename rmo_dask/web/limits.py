@@ -1,0 +1,36 @@
+"""How much one request may ask of the server, and the error that turns it down."""
+
+from dataclasses import dataclass
+
+_EXPANSION = 10  # a whole-genome pileup is about 8 times its gzipped size
+
+
+@dataclass(frozen=True)
+class Limits:
+    megabytes: int = 1000  # of one upload, as sent
+    samples: int = 500
+    seconds: float = 600  # of work on one upload
+    silence: float = 60  # seconds without a byte, while an upload arrives
+    uploads: int = 64  # arriving, waiting or being answered
+
+    @property
+    def sent_bytes(self) -> int:
+        return self.megabytes * 1_000_000
+
+    @property
+    def expanded_bytes(self) -> int:
+        return self.sent_bytes * _EXPANSION
+
+
+class Refusal(Exception):
+    """An HTTP status, and a message that is fit for whoever sent the request."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(status, message)
+        self.status, self.message = status, message
+
+
+def past_limit(what: str) -> Refusal:
+    return Refusal(
+        413, f"{what}, which is this server's limit. Send less at a time, or use `rmo predict`."
+    )

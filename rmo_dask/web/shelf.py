@@ -1,0 +1,126 @@
+"""The models that the operator named. A registry's is replaced when its current version changes."""
+
+import logging
+import pickle
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import anyio
+
+from rmo_dask.cube.schema import METHYLATION
+from rmo_dask.models.load import load_model
+from rmo_dask.models.summary import fingerprint
+from rmo_dask.runtime.errors import InputError, unknown
+from rmo_dask.runtime.locations import Location, redact
+from rmo_dask.sources.annotation import annotation_for
+from rmo_dask.web.example import example_table
+from rmo_dask.web.limits import Refusal
+from rmo_dask.web.schemas import ModelInfo
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 3.0  # seconds that a request waits for a registry
+
+
+@dataclass(frozen=True)
+class Served:
+    info: ModelInfo
+    revision: object  # the registry's current version; None for a file
+    parcel: bytes  # for the workers
+    example: str
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def edition(self) -> str:
+        return f"{self.info.version} {self.revision}"
+
+
+class Shelf:
+    def __init__(
+        self, models: Sequence[Location], controls: Location | None, annotation: str | None
+    ) -> None:
+        self._locations = _named(models)
+        self._annotation = annotation
+        self._controls = None
+        if controls is not None:
+            from rmo_dask.analysis.copy_number.controls import prepare_controls
+            from rmo_dask.cube.store import open_store
+
+            self._controls = prepare_controls(open_store(controls))
+        self._served = {
+            name: self._load(name, _revision(location))
+            for name, location in self._locations.items()
+        }
+        self._locks = {name: threading.Lock() for name in self._served}
+        self._faults: dict[str, str] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._served)
+
+    async def all(self) -> list[Served]:
+        return [await self.get(name) for name in self._served]
+
+    async def get(self, name: str | None) -> Served:
+        """The model of that name, or else the first. A name is never taken for a location."""
+        name = name or next(iter(self._served))
+        if name not in self._served:
+            raise Refusal(422, str(unknown("model", name[:100], self._served)))
+        if self._served[name].revision is not None:
+            with anyio.move_on_after(_PATIENCE):
+                await anyio.to_thread.run_sync(self._follow, name, abandon_on_cancel=True)
+        return self._served[name]
+
+    def _follow(self, name: str) -> None:
+        """While a registry is out of reach, the version in hand goes on answering."""
+        lock = self._locks[name]
+        if not lock.acquire(timeout=_PATIENCE):
+            return
+        try:
+            revision = _revision(self._locations[name])
+            if revision not in (None, self._served[name].revision):
+                self._served[name] = self._load(name, revision)
+                log.info("Now serving version %s of %s.", revision, name)
+            self._faults.pop(name, None)
+        except Exception as error:
+            if self._faults.get(name) != str(error):
+                log.warning("Cannot follow %s, so its last version is served. %s", name, error)
+            self._faults[name] = str(error)
+        finally:
+            lock.release()
+
+    def _load(self, name: str, revision: object) -> Served:
+        model = load_model(self._locations[name])
+        card, controls = model.card, None
+        if card.assay == METHYLATION.name:
+            controls = self._controls
+            annotation_for(model.features, self._annotation)  # now, since workers never download
+        info = ModelInfo(
+            name=name,
+            version=fingerprint(model),
+            method=card.method,
+            assay=card.assay,
+            labels=list(card.classes),
+            threshold=card.threshold,
+            assumptions=card.assumptions,
+        )
+        return Served(info, revision, pickle.dumps((model, controls)), example_table(model))
+
+
+def _revision(location: Location) -> object:
+    return None
+
+
+def _named(locations: Sequence[Location]) -> dict[str, Location]:
+    """By the last part of each path, or by as many parts as tell them apart."""
+    paths = {PurePath(redact(location)).parts: location for location in locations}
+    for depth in range(1, max(map(len, paths)) + 1):
+        names = {"/".join(parts[-depth:]) or "model": place for parts, place in paths.items()}
+        if len(names) == len(paths):
+            return names
+    raise InputError("Name each model once.")
