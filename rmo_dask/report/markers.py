@@ -184,5 +184,7 @@ def _draw_boxes(
     heights = boxes["q3"] - boxes["q1"]
     axes.bar(at, heights, 0.7, boxes["q1"], color=fills, edgecolor=edges, linewidth=0.5, zorder=2)
     axes.hlines(boxes["median"], at - 0.35, at + 0.35, INK, linewidth=0.9, zorder=3)
+    for place in at[own]:  # a box may be too flat to show its colour
+        axes.axvspan(place - 0.5, place + 0.5, color=palette[marked].colour, alpha=0.15, lw=0)
     axes.use_sticky_edges = False
     axes.set_xlim(-0.7, len(labels) - 0.3)

@@ -4,7 +4,7 @@ import io
 import threading
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -76,6 +76,9 @@ class Palette:
             if not (waiting := [label for label in waiting if label not in slots]):
                 break
         return cls(slots)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.slots)
 
     def __getitem__(self, label: object) -> Look:
         if str(label) in _NEUTRAL:

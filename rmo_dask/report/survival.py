@@ -9,6 +9,7 @@ from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter
 from rmo_dask.analysis.survival.result import LOG_RANK, Survival, p_text
 from rmo_dask.report import style
 from rmo_dask.report.style import FAINT, FONT_SIZE, GREY, INK, Look, Palette
+from rmo_dask.runtime.errors import InputError
 
 _MOST_BANDS = 4  # more intervals than this hide each other, so each group also gets a panel
 _ROW = 0.19  # inches
@@ -77,6 +78,8 @@ def plot_hazards(result: Survival, palette: Palette | None = None) -> Figure:
     """The Cox model's hazard ratios, with 95% intervals."""
     palette = _palette(result, palette)
     hazards = result.hazards
+    if hazards.empty:
+        raise InputError("There is no Cox model to plot. The result's warnings say why.")
     figure, axes = style.new_figure(7.5, 1.2 * _ROW * len(hazards) + 1.2)
     names, numbers = [], []
     for place, row in enumerate(hazards.itertuples()):

@@ -3,7 +3,8 @@
 A gene with many probes has many chances to hold a marker, so sets of such genes look enriched
 for any list of probes. Each gene's chance is therefore fitted from its number of probes, and a
 set is tested against Fisher's noncentral hypergeometric distribution at the odds that those
-chances give it.
+chances give it. One probe may lie in a whole family of overlapping genes, so it counts once in a
+set.
 """
 
 from collections.abc import Iterable, Mapping
@@ -60,11 +61,14 @@ class Background:
 
     def test(self, features: Iterable[str]) -> pd.DataFrame:
         """One row for each set that has a marked gene. The FDR counts all the sets."""
-        marked = self.probes.index.isin(self.genes_of[self.genes_of.index.isin(features)])
+        sources = self.genes_of[self.genes_of.index.isin(features)].drop_duplicates().sort_values()
+        marked = self.probes.index.isin(sources)
         total, drawn = len(marked), int(marked.sum())
         if drawn in (0, total):
             return pd.DataFrame(columns=COLUMNS[1:])
-        sizes, found = np.diff(self.membership.indptr), (self.membership @ marked).astype(int)
+        sizes, inside = np.diff(self.membership.indptr), self.membership[:, marked]
+        source_of = (np.ones(drawn), (np.arange(drawn), pd.factorize(sources.index)[0]))
+        found = np.diff((inside @ sparse.csr_array(source_of)).indptr)
         chances = _chances(self.probes.to_numpy(), marked)
         expected = self.membership @ chances
         outside = (chances.sum() - expected) / (total - sizes)
@@ -72,8 +76,8 @@ class Background:
         hit = np.flatnonzero(found)
         p, plain = np.ones((2, len(found)))
         p[hit] = upper_tail(found[hit], sizes[hit], drawn, total, log_odds[hit])
-        plain[hit] = upper_tail(found[hit], sizes[hit], drawn, total, np.zeros(len(hit)))
-        inside, names = self.membership[hit][:, marked], self.probes.index[marked].to_numpy()
+        plain[hit] = upper_tail(np.diff(inside.indptr)[hit], sizes[hit], drawn, total, 0 * p[hit])
+        names = sources.to_numpy()
         table = pd.DataFrame(
             {
                 "gene_set": self.names,
@@ -85,7 +89,7 @@ class Background:
                 "p_uncorrected": plain,
             }
         ).iloc[hit]
-        listed = [";".join(sorted(names[at])) for at in inside.tolil().rows]
+        listed = [";".join(sorted(names[at])) for at in inside[hit].tolil().rows]
         return table.assign(marked_genes=listed).sort_values(["p_value", "gene_set"])
 
 

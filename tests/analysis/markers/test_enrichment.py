@@ -64,3 +64,12 @@ def test_a_bad_gmt_file_is_refused(tmp_path, text, message):
 def test_sets_of_other_ids_are_refused():
     with pytest.raises(InputError, match="as in TP53"):
         Background.of(pd.Series(["TP53;WRAP53"]), {"entrez": ["1", "2", "3", "4", "7157"]})
+
+
+def test_one_probe_in_a_family_of_genes_counts_once():
+    family = [f"UGT1A{number}" for number in range(9)]
+    genes = pd.Series([";".join(family), *(f"G{number}" for number in range(1000))])
+    background = Background.of(genes, {"family": [*family, "G0"]})
+    (row,) = background.test([0, 1, *range(500, 520)]).itertuples()
+    assert row.marked == 2 and row.marked_genes == ";".join(["G0", *family])
+    assert row.p_uncorrected < 1e-12 and row.p_value > 0.01
