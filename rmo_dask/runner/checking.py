@@ -54,13 +54,13 @@ def converted(name: str, value: Any, annotation: Any) -> Any:
         value = str(value)
     if isinstance(value, bool) and not {bool, Any} & set(options):
         raise InputError(f'"{name}" cannot be {str(value).lower()}.')
-    choices = [choice for o in options if get_origin(o) is Literal for choice in get_args(o)]
     try:
         return TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
-        if choices:
-            raise unknown(name, value, choices) from error
-        cause = error.errors()[0]["msg"].replace("Input should", "it should")
+        first = error.errors()[0]
+        if first["type"] == "literal_error":
+            raise unknown(name, first["input"], _choices(annotation)) from error
+        cause = first["msg"].replace("Input should", "it should")
         shown = "" if isinstance(value, Mapping) else f" = {value!r}"
         raise InputError(f"Cannot use {name}{shown}: {cause}.") from error
 
@@ -69,6 +69,12 @@ def locations_of(function: Callable[..., Any]) -> list[str]:
     """The arguments that are paths or URLs, or lists of them."""
     parameters = inspect.signature(function).parameters
     return [name for name, parameter in parameters.items() if _holds_path(parameter.annotation)]
+
+
+def _choices(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
 
 
 def _holds_path(annotation: Any) -> bool:

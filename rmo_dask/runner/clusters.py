@@ -6,19 +6,18 @@ import re
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from distributed import Client, KilledWorker, Security
 from distributed.comm import CommClosedError
 from distributed.comm.addressing import get_address_host_port
 from distributed.scheduler import NoWorkerError
+from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
 
 from rmo_dask.cube.workers import check_software
 from rmo_dask.runtime.errors import InputError, SetupError, counted
-
-log = logging.getLogger(__name__)
 
 WAIT = 10.0  # seconds, for a scheduler that should be running already
 
@@ -51,7 +50,7 @@ def connect(
 def working(client: Client, workers: int, wait: float, advice: str) -> Iterator[None]:
     """Check the workers before the block, explain their loss in it, and close the client."""
     address = client.scheduler.address
-    with client:
+    with ExitStack() as quiet, client:
         try:
             _wait_for(client, workers, wait, advice)
             check_software(client)
@@ -68,6 +67,8 @@ def working(client: Client, workers: int, wait: float, advice: str) -> Iterator[
                 "a limit on time or memory."
             ) from error
         except (CancelledError, CommClosedError) as error:
+            # Closing cuts short the client's attempt to reconnect, which it logs as a traceback.
+            quiet.enter_context(silence_logging_cmgr(logging.CRITICAL))
             raise SetupError(
                 f"The scheduler at {address} went away, or cancelled the work. Run this again."
             ) from error

@@ -11,8 +11,9 @@ from typing import Any
 from rmo_dask.cube.folder import Folder
 from rmo_dask.models.methods import DEFAULT_METHOD, PUBLISHED
 from rmo_dask.runner.checking import Faults, checked_arguments, converted, locations_of
+from rmo_dask.runner.cluster_kinds import Cluster, cluster_of
 from rmo_dask.runner.kinds import KINDS, Kind
-from rmo_dask.runner.launching import Cluster, Scheduler, Threads, cluster_of
+from rmo_dask.runner.launching import Scheduler, Threads
 from rmo_dask.runner.variables import resolved_variables, substituted
 from rmo_dask.runtime.errors import InputError, unknown
 from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
@@ -172,7 +173,7 @@ def _step(table: Mapping[str, Any]) -> Step:
 def _absolute(key: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_absolute(key, item) for item in value]
-    if value is None or (value == PUBLISHED and key.startswith("model")):
+    if value is None or (value == PUBLISHED and key.endswith("model")):
         return value
     if not value or "\0" in value:
         raise InputError(f'"{key}" holds a path that is empty or not text.')

@@ -35,6 +35,7 @@ class Record:
             "title": redact(job.title),
             "folder": str(job.record),
             "status": "running",
+            "error": None,
             "started": now(),
             "seconds": 0.0,
             "versions": {"rmo-dask": __version__, "python": platform.python_version()}
@@ -51,8 +52,8 @@ class Record:
 
 
 def check_record_folder(job: Job) -> None:
-    names = set(job.record.names())
-    if job.record.is_file() or (names & {LATEST, "report.html"} and "runs" not in names):
+    names = {name for name in job.record.names() if not name.startswith((".", "lost+found"))}
+    if job.record.is_file() or (names and "runs" not in names):
         raise InputError(
             f"{job.record} is taken by something other than a job's record. "
             'Name another folder with record = "FOLDER" in the job file.'

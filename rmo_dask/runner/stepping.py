@@ -19,6 +19,7 @@ from rmo_dask.runner.state import State, digest_of
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.locations import redact
 from rmo_dask.runtime.outputs import output_file, output_folder
+from rmo_dask.sources import arrays
 
 _CHANGES = {
     "version": "rmo-dask is another version",
@@ -35,6 +36,7 @@ class Outcome:
     result: Any = None
     files: dict[str, dict[str, str]] = field(default_factory=dict)  # argument: name: digest
     samples: list[str] = field(default_factory=list)  # hashes of the names that it ingested
+    unannotated: bool = False  # whether it went without an annotation that could not be had
 
 
 class Stepper:
@@ -50,7 +52,8 @@ class Stepper:
 
     def remember(self, step: Step, key: Mapping[str, str], made: Outcome, entry: Any) -> None:
         kept = {"key": key, "files": made.files, "samples": made.samples, "entry": entry}
-        self._state.write(f"steps/{step.name}", kept | {"outputs": _places(step)})
+        kept |= {"outputs": _places(step), "unannotated": made.unannotated}
+        self._state.write(f"steps/{step.name}", kept)
         self._contents.save()
 
     def key(self, step: Step) -> dict[str, str]:
@@ -73,6 +76,8 @@ class Stepper:
         for part, change in _CHANGES.items():
             if memory["key"].get(part) != key[part]:
                 return change
+        if memory["unannotated"] and step.run == "ingest":
+            return "an annotation was not at hand last time"
         return None if self._outputs_stand(step, memory) else "its outputs are missing or changed"
 
     def check_outputs(self, step: Step) -> None:
@@ -90,7 +95,7 @@ class Stepper:
             staged = _staged(step, stack)
             names = {str(path): redact(step.outputs[name]) for name, path in staged.items()}
             try:
-                with _listening(names, made.warnings):
+                with _listening(names, made):
                     returned = step.kind.function(**step.arguments | staged)
             except InputError as error:
                 refusal = error  # predict answers for the good files before it names the bad
@@ -187,7 +192,7 @@ def _located(step: Step, files: Mapping[str, Mapping[str, str]]) -> dict[str, st
 
 
 @contextmanager
-def _listening(names: Mapping[str, str], warnings: list[str]) -> Iterator[None]:
+def _listening(names: Mapping[str, str], made: Outcome) -> Iterator[None]:
     """Collect warnings, and have messages name the outputs in place of their staging places."""
 
     def renamed(text: str) -> str:
@@ -199,7 +204,8 @@ def _listening(names: Mapping[str, str], warnings: list[str]) -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             record.msg, record.args = renamed(record.getMessage()), ()
             if record.levelno >= logging.WARNING:
-                warnings.append(redact(record.msg))
+                made.warnings.append(redact(record.msg))
+                made.unannotated |= record.name == arrays.log.name
 
     log, listener = logging.getLogger("rmo_dask"), Listener()
     log.handlers = [listener, *log.handlers]

@@ -32,9 +32,11 @@ def check_bucket(url: str, shown: str) -> None:
     try:
         _try(s3fs, bucket, key)
     except FileNotFoundError as error:
-        raise InputError(f"{shown}: there is no bucket {bucket}. Make it first.") from error
+        raise InputError(
+            f"There is no bucket s3://{bucket}. Check its name, or make it."
+        ) from error
     except Exception as error:  # s3fs raises its own errors, botocore's and aiohttp's
-        raise SetupError(f"Cannot use {shown}: {s3_fault(error) or error}.") from error
+        raise SetupError(f"Cannot use s3://{bucket}: {s3_fault(error) or error}.") from error
     _working.add(access)
 
 
