@@ -10,6 +10,7 @@ _PUBLIC = {
     "CascadeClassifier": "models.cascade.estimator",
     "InputError": "runtime.errors",
     "WeightedPairClassifier": "models.weighted.estimator",
+    "copy_number": "analysis.copy_number.api",
     "load_model": "models.load",
     "open_store": "cube.store",
     "pair_counts": "pairs.counts",

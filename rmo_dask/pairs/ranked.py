@@ -1,5 +1,6 @@
 """A cube's ranks as tiles, held where the tasks run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,12 @@ from rmo_dask.pairs.profiles import Members, distributions, summarise
 from rmo_dask.pairs.ranks import join_samples, plane_count, rank_samples
 from rmo_dask.pairs.tiles import GroupTile, Tile
 from rmo_dask.runtime.errors import InputError
-from rmo_dask.runtime.execution import persist
+from rmo_dask.runtime.execution import persist, worker_threads
 
 Group = Hashable
 Comparison = tuple[Any, Any]
 MOST_PROBES = 16_000_000  # three planes of rank
-_WIDEST, _NARROWEST, _TILE_BYTES = 32_768, 8_192, 2**27
+_WIDEST, _NARROWEST, _TILE_BYTES = 131_072, 24_576, 2**27
 
 
 def task(function: Callable[..., Any], *inputs: Any, **constants: Any) -> Delayed:
@@ -159,8 +160,10 @@ def _cut(probes: np.ndarray, part: slice) -> np.ndarray:
 
 
 def _tile_width(probes: int, samples: int) -> int:
-    """Wide tiles prune better, but one task holds four of them."""
-    widest = np.clip(_TILE_BYTES // (plane_count(probes) * samples), _NARROWEST, _WIDEST)
+    """Wide tiles prune better, but one task holds four of them, and every thread needs tasks."""
+    held = max(_TILE_BYTES // (plane_count(probes) * samples), _NARROWEST // 3)
+    shared = max(probes / math.sqrt(16 * worker_threads()), _NARROWEST)
+    widest = min(held, shared, _WIDEST)
     return int(-(-probes // -(-probes // widest)))
 
 

@@ -93,7 +93,7 @@ def _strips(
     need_a, need_b = (math.floor(Fraction(str(threshold)) * size) + 1 for size in sizes)
     criterion = Criterion(need_a, need_b, margin=1, gap=-np.inf)
     # Small classes have very many pairs, and cost little to lay out again.
-    height = max(1024, 128 * min(sizes))
+    height = max(1024, 256 * min(sizes))
     tiles = [ranked.tiles([comparison], tile, profiles) for tile in range(len(ranked.widths))]
     return [
         [
