@@ -73,7 +73,7 @@ class Made:
 
 def chapter(kind: str, made: Made) -> Markup:
     """HTML for the outputs of a step of this kind, under headings of level 3."""
-    return _CHAPTERS.get(kind, _analysis)(made)
+    return _CHAPTERS.get(kind, overview)(made)
 
 
 def _validation(made: Made) -> Markup:
@@ -96,7 +96,7 @@ def _predictions(made: Made) -> Markup:
     return _shown(samples=rows, link=index, link_text="Every sample’s report")
 
 
-def _analysis(made: Made) -> Markup:
+def overview(made: Made) -> Markup:
     """The summary and plots of any step that fills a folder."""
     out = made.outputs.get("out", Output(""))
     summary = out.read("summary.txt").decode() if "summary.txt" in out.files else ""
@@ -107,6 +107,8 @@ def _analysis(made: Made) -> Markup:
         summary=summary.partition("\nWarning: ")[0].strip(),  # the page has the step's warnings
         plots={Path(name).stem: svg_address(out.read(name)) for name in chosen},
         unshown=len(names) - len(chosen),
+        link=out.link(made.page_folder, REPORT) if REPORT in out.files else "",
+        link_text="The whole report",
     )
 
 

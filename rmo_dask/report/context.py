@@ -11,6 +11,7 @@ from rmo_dask.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
+MOST_EMBEDDED = 1_000
 _MOST_CURVES = 10  # on one pair of axes
 
 
@@ -18,13 +19,27 @@ def figures(
     result: Validation, cube: xr.Dataset, palette: Palette | None = None
 ) -> dict[str, Figure]:
     """The plots that the cube allows, by the name of their files."""
-    plots = {}
+    plotters = {"embedding": plot_samples}
     if "os_days" in cube.coords and cube["os_days"].notnull().any():
+        plotters["survival"] = plot_survival
+    plots = {}
+    for name, plot in plotters.items():
         try:
-            plots["survival"] = plot_survival(result, cube, palette)
+            plots[name] = plot(result, cube, palette)
         except InputError as error:
-            log.info("The report has no survival curves: %s", error)
+            log.info("The report has no %s plot: %s", name, error)
     return plots
+
+
+def plot_samples(result: Validation, cube: xr.Dataset, palette: Palette | None = None) -> Figure:
+    """t-SNE of the tested samples, or of a random `MOST_EMBEDDED`, with disagreements marked."""
+    from rmo_dask.analysis.embedding.api import embed
+    from rmo_dask.report.embedding import plot_embedding
+
+    tested = result.predictions["sample"].drop_duplicates()
+    drawn = tested.sample(min(len(tested), MOST_EMBEDDED), random_state=0)
+    some = cube.isel(sample=cube.get_index("sample").isin(drawn))
+    return plot_embedding(embed(some, predictions=result.predictions), palette=palette)
 
 
 def plot_survival(result: Validation, cube: xr.Dataset, palette: Palette | None = None) -> Figure:
@@ -35,5 +50,5 @@ def plot_survival(result: Validation, cube: xr.Dataset, palette: Palette | None 
     first = result.predictions[result.predictions["method"] == result.summary["method"].iloc[0]]
     tested = cube.sel(sample=first["sample"].to_numpy())
     called = tested.assign_coords(call=("sample", first["call"].to_numpy()))
-    found = survival(called, by="call")
+    found = survival(called, by="call", cox=False)
     return (plot_curves if len(found.groups) <= _MOST_CURVES else plot_groups)(found, palette)

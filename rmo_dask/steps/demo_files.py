@@ -32,7 +32,7 @@ def write_demo_files(folder: Path) -> DemoFiles:
         studies=folder / "studies",
         sheet=folder / "samples.tsv",
         annotation=folder / "annotation.tsv",
-        patients=folder / "patients.tsv",
+        patients=folder / "simulated_patients.tsv",
     )
     files.studies.mkdir(parents=True)
     cube = simulate_cube(

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -121,7 +123,7 @@ def predictions(
 
 
 def readable(table: pd.DataFrame) -> str:
-    """The leading columns, aligned for a terminal."""
+    """The leading columns, aligned for a terminal. A long reason goes under its row."""
     shown = table[["sample", "call", "best"]].assign(
         score=table["score"].map(wording.score),
         coverage=table["coverage"].map(lambda share: wording.percent(share, 0)),
@@ -129,7 +131,15 @@ def readable(table: pd.DataFrame) -> str:
     )
     rows = [list(map(_printable, row)) for row in (shown.columns, *shown.to_numpy())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    room, lines = shutil.get_terminal_size((100, 24)).columns, []
+    for *cells, reason in rows:
+        start = "  ".join(map(str.ljust, cells, widths))
+        if len(line := f"{start}  {reason}".rstrip()) <= room or not lines:
+            lines.append(line)
+        else:
+            wrapped = textwrap.wrap(reason, max(room - 4, 20), break_on_hyphens=False)
+            lines += [start.rstrip(), *(f"    {part}" for part in wrapped)]
+    return "\n".join(lines)
 
 
 def _report_folder(

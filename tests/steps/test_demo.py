@@ -1,14 +1,28 @@
 import os
+from pathlib import Path
+from urllib.parse import unquote
 
+import nbformat
 import pandas as pd
+import pytest
+from nbclient import NotebookClient
 
 from rmo_dask import open_store
 from rmo_dask.steps.demo import _fresh_folder
+from tests.pages import Page
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 
-def test_the_demo_runs_offline_and_calls_only_what_it_should(rmo, tmp_path):
+@pytest.fixture(scope="module")
+def toured(rmo, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
     offline = {name: value for name, value in os.environ.items() if name != "RMO_DATA_DIR"}
-    done = rmo("demo", cwd=tmp_path, env=offline)
+    return folder, rmo("demo", cwd=folder, env=offline)
+
+
+def test_the_demo_runs_offline_and_calls_only_what_it_should(toured):
+    tmp_path, done = toured
     assert "simulated" in done.stdout
     assert "not at hand" not in done.stderr
     calls = pd.read_csv(tmp_path / "rmo-demo/predictions.tsv", sep="\t", index_col=0)["call"]
@@ -18,6 +32,27 @@ def test_the_demo_runs_offline_and_calls_only_what_it_should(rmo, tmp_path):
     cube = open_store(tmp_path / "rmo-demo/store")
     assert set(cube["qc_failure"].to_numpy()) == {""}
     assert "intensity" in cube
+
+
+def test_the_demo_ends_with_a_report_of_every_analysis(toured):
+    report = Path(toured[1].stdout.splitlines()[-1])
+    page = Page.at(report)
+    for part in ("Validation", "Survival", "Embedding", "Markers", "Copy number"):
+        assert page.section(part).plots()
+    linked = [report.parent / unquote(link) for link in page.links() if link[0] != "#"]
+    assert len(linked) > 9
+    assert all(path.is_file() for path in linked)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_kept_clean_and_runs_on_the_demo_store(toured, path):
+    notebook = nbformat.read(path, 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs for cell in code)
+    assert [cell for cell in code if "rmo-demo" in cell.source] == code[:1]
+    NotebookClient(notebook, resources={"metadata": {"path": toured[0]}}).execute()
+    shown = {kind for cell in code for output in cell.outputs for kind in output.get("data", ())}
+    assert {"text/html", "image/svg+xml"} <= shown
 
 
 def test_the_demo_never_writes_among_existing_files(tmp_path, monkeypatch):

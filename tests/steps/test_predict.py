@@ -101,8 +101,21 @@ def test_a_name_cannot_steer_the_terminal():
     assert "a?[2J" in readable(pd.DataFrame([row]))
 
 
-def test_one_array_needs_no_slow_import(rmo, data):
-    done = rmo("predict", data / BREAST, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+def test_a_long_reason_is_wrapped_under_its_row(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    reason = " ".join(["doubtful"] * 20)
+    row = {"sample": "a", "call": "no_call", "best": "x", "score": 0.799, "coverage": 0.999}
+    _, first, *rest = readable(pd.DataFrame([row | {"reason": reason}])).splitlines()
+    assert first.split() == ["a", "no_call", "x", "0.79", "99%"]
+    assert " ".join(rest).split() == reason.split()
+    assert max(map(len, rest)) <= 60
+
+
+def test_one_array_and_its_report_need_no_slow_import(rmo, data, tmp_path):
+    profiled = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = rmo("predict", data / BREAST, "--report", tmp_path, env=profiled)
+    assert f"Report: {tmp_path}/TCGA-AN-A046-01A.html" in done.stderr
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pandas" in imported
-    assert not imported & {"xarray", "dask", "zarr", "numba", "scipy", "sklearn", "pydantic"}
+    slow = {"xarray", "dask", "zarr", "numba", "scipy", "sklearn", "pydantic", "matplotlib"}
+    assert not imported & slow
