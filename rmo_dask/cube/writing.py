@@ -158,7 +158,7 @@ class Addition:
         ]
         self._keep_only(new, base.assay)
         parts = (*self._parts, *self._annotation_parts(base, given.index))
-        told = _without_quality(given)
+        told = without_quality(given)
         gaps = ~is_stated(base.samples.reindex(index=told.index, columns=told.columns))
         samples = overlaid(base.samples, told.astype(object).where(gaps))
         if not parts and not differing(base.samples, samples).any(axis=None):
@@ -248,13 +248,13 @@ def _remembering(annotate: Annotate) -> Annotate:
     return remembered
 
 
-def _without_quality(samples: pd.DataFrame) -> pd.DataFrame:
+def without_quality(samples: pd.DataFrame) -> pd.DataFrame:
     """A stored sample keeps the verdict on the file that it came in."""
     return samples[[name for name in samples if not name.startswith("qc_")]]
 
 
 def _warn_of_differences(stored: pd.DataFrame, given: pd.DataFrame) -> None:
-    given = _without_quality(given)
+    given = without_quality(given)
     differs = differing(stored, given) & is_stated(given)
     if differs.any(axis=None):
         log.warning(

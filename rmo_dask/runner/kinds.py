@@ -34,5 +34,5 @@ KINDS = {
     "embed": Kind("steps.embed:embed", folders=("out",)),
     "markers": Kind("steps.markers:markers", folders=("out",)),
     "cnv": Kind("steps.cnv:cnv", folders=("out",)),
-    "retrain": Kind("runner.retrain:retrain", always=True),
+    "retrain": Kind("runner.retraining.step:retrain", always=True),
 }

@@ -2,19 +2,21 @@
 
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.columns import stacked
 from rmo_dask.cube.schema import METHYLATION, QC_FAILURE
-from rmo_dask.cube.writing import Added, adding
+from rmo_dask.cube.writing import Added, Addition, adding
 from rmo_dask.prep.quality import assess
 from rmo_dask.readers.barcodes import superseded
 from rmo_dask.readers.files import read_files
+from rmo_dask.readers.folders import OnError
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.runtime.errors import InputError, counted, listing
 from rmo_dask.runtime.locations import Location, redact
@@ -48,44 +50,86 @@ def ingest(
     paths = [files] if isinstance(files, str | os.PathLike) else files
     options = ReadOptions(samples, label_column, label_map, annotation, genome)
     skipped: list[str] = []
-    given: defaultdict[str, list[str]] = defaultdict(list)  # each file's samples
-    failed: dict[str, str] = {}
 
-    def skip(path: Path | str, error: InputError) -> None:
+    def skip(path: Path, error: InputError) -> None:
         skipped.append(str(path))
         log.warning("Skipped: %s", error)
 
-    def assessed(slab: Batch) -> Batch:
-        slab = assess(slab)
-        failures = slab.samples[QC_FAILURE]
-        failed.update(failures[failures != ""])
-        advance(len(failures))
-        return slab
+    def named(batch: Batch) -> Batch:
+        return _named(batch, prefix, cohort=cohort, label=label)
 
-    def annotate(features: pd.Index) -> pd.DataFrame | None:
-        return annotation_for(features, annotation) if addition.assay == METHYLATION else None
-
-    with (
-        adding(store, annotate, readmit=readmit) as addition,
-        progress("Ingesting", None, "samples") as advance,
-    ):
-        on_error = skip if skip_bad else None
-        for batch in read_files(paths, options, on_error=on_error, replicates=False):
-            try:
-                if batch.source not in skipped:
-                    addition.add(_named(batch, prefix, cohort=cohort, label=label), assessed)
-                    given[batch.source].extend(map(str, batch.samples.index))
-            except InputError as error:
-                if not skip_bad:
-                    raise
-                skip(batch.source, error)
-            del batch  # or it would stay in memory while the next file is read
-        # A large file comes in several batches, and one that was skipped gives none of them.
-        names = [name for source, held in given.items() if source not in skipped for name in held]
-        wanted = set(names).difference(superseded(names))
-        added = addition.commit(only={prefix + name for name in wanted})
-    _report(added, store, skipped, failed)
+    with staging(store, options, readmit=readmit) as stage:
+        staged = stage.read(paths, named, skip if skip_bad else None)
+        added = stage.commit(staged)
+    _report(added, store, skipped)
     return added
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Files on their way into a store."""
+
+    addition: Addition
+    options: ReadOptions
+
+    def read(
+        self, paths: Sequence[Location], adapt: Callable[[Batch], Batch], on_error: OnError | None
+    ) -> pd.DataFrame:
+        """Stage `adapt` of each batch. Returns the columns of the samples worth storing."""
+        skipped: set[Path] = set()
+        given: list[tuple[Path, pd.Index, pd.DataFrame]] = []  # file, its own names, the columns
+
+        def skip(path: Path, error: InputError) -> None:
+            if on_error is None:
+                raise error
+            skipped.add(path)
+            on_error(path, error)
+
+        def assessed(slab: Batch) -> Batch:
+            slab = assess(slab)
+            tables.append(slab.samples)
+            advance(len(slab.samples))
+            return slab
+
+        with progress("Ingesting", None, "samples") as advance:
+            for batch in read_files(
+                paths, self.options, on_error=on_error and skip, replicates=False
+            ):
+                source = Path(batch.source)
+                tables: list[pd.DataFrame] = []
+                try:
+                    if source not in skipped:
+                        self.addition.add(adapt(batch), assessed)
+                        given.append((source, batch.samples.index.map(str), pd.concat(tables)))
+                except InputError as error:
+                    skip(source, error)
+                del batch  # or it would stay in memory while the next file is read
+        # A large file comes in several batches, and one that was skipped gives none of them.
+        whole = [(names, table) for source, names, table in given if source not in skipped]
+        own = pd.Index([name for names, _ in whole for name in names], object)
+        staged = stacked([table for _, table in whole] or [pd.DataFrame()])
+        return staged[~own.isin(superseded(own)) & ~own.duplicated()]
+
+    def commit(self, staged: pd.DataFrame) -> Added:
+        """Publish some of the rows that `read` returned."""
+        added = self.addition.commit(only=set(staged.index))
+        why = staged[QC_FAILURE]
+        if failures := [f"{name} ({why[name]})" for name in added.new if why[name]]:
+            log.warning(
+                "Failed quality control, and so will be neither learned from nor called: %s.",
+                listing(failures),
+            )
+        return added
+
+
+@contextmanager
+def staging(store: Location, options: ReadOptions, *, readmit: bool = False) -> Iterator[Stage]:
+    def annotate(features: pd.Index) -> pd.DataFrame | None:
+        is_methylation = addition.assay == METHYLATION
+        return annotation_for(features, options.annotation) if is_methylation else None
+
+    with adding(store, annotate, readmit=readmit) as addition:
+        yield Stage(addition, options)
 
 
 def _named(batch: Batch, prefix: str, **columns: str | None) -> Batch:
@@ -94,12 +138,7 @@ def _named(batch: Batch, prefix: str, **columns: str | None) -> Batch:
     return replace(batch, samples=samples.assign(**given))
 
 
-def _report(added: Added, store: Location, skipped: list[str], failed: dict[str, str]) -> None:
-    if failures := [f"{name} ({failed[name]})" for name in added.new if name in failed]:
-        log.warning(
-            "Failed quality control, and so will be neither learned from nor called: %s.",
-            listing(failures),
-        )
+def _report(added: Added, store: Location, skipped: list[str]) -> None:
     if skipped:
         log.warning(
             "Skipped %s: %s.",

@@ -1,0 +1,153 @@
+"""What a person does to a registry: look at it, roll it back, and rule on held batches."""
+
+import logging
+from dataclasses import replace
+
+import pandas as pd
+
+from rmo_dask.cube.fingerprints import sealed
+from rmo_dask.cube.folder import Folder
+from rmo_dask.models.prediction import COLUMNS
+from rmo_dask.models.registry import is_registry, model_file
+from rmo_dask.runner.retraining.registry import (
+    ACCEPTED,
+    DISCARDED,
+    HELD,
+    RELEASED,
+    RETRIED,
+    ROLLED_BACK,
+    Registry,
+    State,
+    Verdict,
+)
+from rmo_dask.runtime.errors import InputError, listing, unknown
+from rmo_dask.runtime.locations import Location, redact
+
+log = logging.getLogger(__name__)
+
+
+def show(registry: Location) -> str:
+    """The versions, what became of each batch, and the files that were set aside."""
+    folder = _opened(registry).folder
+    state = Registry(folder).read()
+    lines = [f"Registry {folder}"]
+    lines += [f"Current: version {state.current}" if state.current else "Current: no model yet"]
+    versions = [
+        {"version": version.number, "promoted": version.time, "replaced": version.parent or ""}
+        | {name.replace("_", " "): count for name, count in version.scores.items()}
+        | {"file": model_file(folder, version.file).removeprefix(f"{folder.location}/")}
+        for version in state.versions
+    ]
+    if versions:
+        lines += ["", "Versions, with their scores on the reference set"]
+        lines += pd.DataFrame(versions).to_string(index=False).splitlines()
+    if state.batches:
+        lines += ["", "Batches"]
+    for batch in state.batches:
+        why = f": {batch.reason}" if batch.reason else ""
+        size = f"{len(batch.samples):,} samples, {batch.time[:10]}"
+        lines.append(f"{batch.number:>4}  {batch.name} ({size}) {batch.status}{why}")
+    notes = [note for name, arrival in state.inbox.items() for note in arrival.troubles(name)]
+    lines += ["", "Inbox, as last read", *notes] if notes else []
+    # Names come from whoever fills the inbox, and a terminal would obey their control characters.
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def review(registry: Location, batch: str, *, store: Location) -> pd.DataFrame:
+    """A batch's labels as the store has them now, beside the current model's answers."""
+    from rmo_dask.cube.store import open_store
+    from rmo_dask.models.load import load_model
+
+    verdict = _named(_opened(registry).read(), batch)
+    cube = open_store(store)
+    cube = cube.isel(sample=cube.get_index("sample").map(sealed).isin(list(verdict.samples)))
+    if not cube.sizes["sample"]:
+        raise InputError(f"{redact(store)} holds no sample of batch {verdict.number}.")
+    table = load_model(registry).predict(cube)[list(COLUMNS)].round(4)
+    table.insert(1, "label", cube["label"].to_numpy())
+    return table
+
+
+def rollback(registry: Location, *, to: int | None = None) -> int:
+    """Make an earlier version current, by default the one that the current version replaced.
+
+    The batches that it never learnt from are held back, until a person releases them.
+    """
+    opened = _opened(registry)
+    target = _target(opened.read(), to)
+
+    def back(state: State) -> State:
+        version = state.versions[target - 1]
+        opened.model(version)  # a version that cannot be loaded must not become current
+        kept = set(version.batches)
+        later = {batch.number for batch in state.having(ACCEPTED)} - kept
+        again = {b.number for b in state.having(ROLLED_BACK, RELEASED, RETRIED)} & kept
+        state = state.marked(later, ROLLED_BACK, f"with version {state.current}")
+        return replace(state.marked(again, ACCEPTED, ""), current=target)
+
+    state = opened.change(back, f"rolled back to version {target}")
+    log.info("Version %d is current.", target)
+    if held := state.having(ROLLED_BACK):
+        log.info("Held back until released: %s.", listing(f"{b.number} ({b.name})" for b in held))
+    return target
+
+
+def release(registry: Location, batch: str) -> None:
+    """Vouch for a held batch's labels. Its challenger must still be no worse."""
+    verdict = _rule(registry, batch, RELEASED)
+    log.info("Released batch %d, %s. The next run tries it.", verdict.number, verdict.name)
+
+
+def discard(registry: Location, batch: str) -> None:
+    """Close the case of a held batch. Its samples stay in the store, and out of training."""
+    verdict = _rule(registry, batch, DISCARDED)
+    log.info("Discarded batch %d, %s.", verdict.number, verdict.name)
+
+
+def new_reference(registry: Location) -> None:
+    """Let the next run fix whichever reference set it is given."""
+    _opened(registry).change(
+        lambda state: replace(state, reference="", duplicates=[]), "opened to a new reference set"
+    )
+    log.info("The next run's reference set becomes the fixed one.")
+
+
+def _opened(registry: Location) -> Registry:
+    if not is_registry(registry):
+        raise InputError(f"There is no registry at {redact(registry)}. A retrain step makes one.")
+    return Registry(Folder.at(registry))
+
+
+def _target(state: State, to: int | None) -> int:
+    if to is not None and not 1 <= to <= len(state.versions):
+        raise unknown("version", to, range(1, len(state.versions) + 1))
+    if to is None and len(state.lineage()) < 2:
+        raise InputError("There is no earlier version to go back to.")
+    return to or state.lineage()[1].number
+
+
+def _rule(registry: Location, batch: str, status: str) -> Verdict:
+    def ruled(state: State) -> State:
+        verdict = _named(state, batch)
+        if verdict.status not in (*HELD, RELEASED):
+            raise InputError(
+                f"Batch {verdict.number}, {verdict.name}, is {verdict.status}, so it cannot be "
+                f"{status}. Only a batch that is quarantined, rolled back or discarded can."
+            )
+        return state.marked([verdict.number], status, verdict.reason)
+
+    return _named(_opened(registry).change(ruled, f"{status} {batch}"), batch)
+
+
+def _named(state: State, batch: str) -> Verdict:
+    """By number or by name. Of batches that share a name, the one that is held."""
+    if numbered := [verdict for verdict in state.batches if str(verdict.number) == str(batch)]:
+        return numbered[0]
+    named = [verdict for verdict in state.batches if verdict.name == batch.rstrip("/")]
+    if not named:
+        raise unknown("batch", batch, dict.fromkeys(verdict.name for verdict in state.batches))
+    found = [verdict for verdict in named if verdict.status in (*HELD, RELEASED)] or named[-1:]
+    if len(found) > 1:
+        numbers = listing(verdict.number for verdict in found)
+        raise InputError(f'Several batches are called "{batch}". Give its number: {numbers}.')
+    return found[0]
