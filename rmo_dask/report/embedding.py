@@ -1,6 +1,7 @@
 """Embeddings, coloured by a class, a call or a number."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,9 +55,10 @@ def plot_embedding(
     figure, axes = style.new_figure(*((9, 7) if len(samples) > _MOST_VECTORS else (7.5, 5.5)))
     marked = samples["disagree"].to_numpy()
     keys = [_key(INK, f"methods disagree ({marked.sum():,})", 9)] if marked.any() else []
+    groups: list[str] = []
     if pd.api.types.is_numeric_dtype(cells) and cells.nunique() > _MOST_LEVELS:
         _draw_numbers(figure, axes, places, cells.astype(float), size)
-        groups, palette = [], Palette()
+        palette = Palette()
     else:
         normal = (samples["sample_type"] == NORMAL).to_numpy()
         names, groups = _largest_groups(as_groups(cells))
@@ -88,8 +90,11 @@ def _draw_numbers(
 ) -> None:
     known = np.isfinite(cells.to_numpy())
     many = len(places) > _MOST_VECTORS
-    axes.scatter(*places[~known].T, size, Palette()[""].colour, lw=0, rasterized=many)
-    dots = axes.scatter(*places[known].T, size, cells[known], cmap="viridis", lw=0, rasterized=many)
+    x, y = places.T
+    axes.scatter(x[~known], y[~known], size, Palette()[""].colour, lw=0, rasterized=many)
+    dots = axes.scatter(
+        x[known], y[known], size, cells[known], cmap="viridis", lw=0, rasterized=many
+    )
     style.style_axes(figure.colorbar(dots, shrink=0.5, label=style.shown(cells.name)).ax)
 
 
@@ -105,13 +110,15 @@ def _draw_groups(
     for group in groups:
         look, members = palette[group], names == group
         area = size * _EQUAL_INK.get(look.marker, 1)
-        shared = {
+        shared: dict[str, Any] = {
             "marker": look.marker,
             "rasterized": len(places) > _MOST_VECTORS,
             "zorder": 1 if group in ("", NO_CALL) else 2,
         }
-        axes.scatter(*places[members & ~normal].T, area, look.colour, lw=0, **shared)
-        axes.scatter(*places[members & normal].T, area, fc="none", ec=look.colour, lw=0.6, **shared)
+        x, y = places[members & ~normal].T
+        axes.scatter(x, y, area, look.colour, lw=0, **shared)
+        x, y = places[members & normal].T
+        axes.scatter(x, y, area, fc="none", ec=look.colour, lw=0.6, **shared)
     if len(groups) > len(style.COLOURS) and "" not in groups[:1]:
         _name_clusters(axes, places, np.where(normal, "", names))
 
@@ -129,7 +136,9 @@ def _name_clusters(axes: Axes, places: np.ndarray, names: np.ndarray) -> None:
             continue
         taken = np.vstack([taken, [x, y, half]])
         box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6}
-        axes.text(*centre, text, size=FONT_SIZE - 2, color=INK, ha="center", bbox=box, zorder=4)
+        axes.text(
+            x * span, y * span, text, size=FONT_SIZE - 2, color=INK, ha="center", bbox=box, zorder=4
+        )
 
 
 def _key(colour: str, text: str, size: float, *, filled: bool = False) -> Key:

@@ -21,7 +21,7 @@ _SCALE = colormaps[style.DIVERGING].with_extremes(bad="#b5b5b5")
 def figures(result: Markers, palette: Palette | None = None) -> dict[str, Figure]:
     """Every plot of the result, by the name of its file."""
     palette = Palette.of([*result.markers["class"], *result.levels["label"]], palette)
-    plots = {}
+    plots: dict[str, Figure] = {}
     if len(result.levels):
         plots |= {"heat_map": plot_heat_map(result, palette), "boxes": plot_boxes(result, palette)}
     if len(result.correlations):
@@ -178,7 +178,7 @@ def _draw_boxes(
     axes: Axes, boxes: pd.DataFrame, labels: pd.Index, marked: str, palette: Palette
 ) -> None:
     at, own = labels.get_indexer(boxes["label"]), (boxes["label"] == marked).to_numpy()
-    edges = np.where(own, INK, GREY)
+    edges = np.where(own, INK, GREY).tolist()
     axes.vlines(at, boxes["low"], boxes["high"], edges, linewidth=0.7, zorder=1)
     fills = np.where(own, palette[marked].colour, FAINT)
     heights = boxes["q3"] - boxes["q1"]

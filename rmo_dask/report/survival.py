@@ -123,8 +123,10 @@ def _draw_curve(axes: Axes, result: Survival, group: str, look: Look, *, detail:
     axes.step(time[corners], share[corners], where="post", color=look.colour, linestyle=look.dash)
     if detail:
         # No interval exists once a curve is at 0; the last one is drawn up to that time.
-        band = (pd.Series(edge[corners]).ffill() for edge in (low, high))
-        axes.fill_between(time[corners], *band, step="post", color=look.colour, alpha=0.17, lw=0)
+        low, high = (pd.Series(edge[corners]).ffill().to_numpy() for edge in (low, high))
+        axes.fill_between(
+            time[corners], low, high, step="post", color=look.colour, alpha=0.17, lw=0
+        )
         seen = np.append(False, steps["censored"] > 0)
         axes.plot(time[seen], share[seen], "|", color=look.colour, markersize=4, mew=0.5)
 

@@ -27,7 +27,7 @@ def repulsion(layout: np.ndarray) -> np.ndarray:
             push_y += along_y
             near += closeness
         back_x[i], back_y[i] = push_x, push_y
-        total += 2 * near
+        total += 2 * float(near)
     return pushes / total
 
 

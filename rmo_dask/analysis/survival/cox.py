@@ -114,7 +114,7 @@ def _design(
 
 def _check_distinct(design: np.ndarray, rows: pd.DataFrame) -> None:
     fresh = np.zeros(len(rows))
-    fresh[: min(design.shape)] = np.abs(np.linalg.qr(design, mode="r").diagonal())
+    fresh[: min(design.shape)] = np.abs(np.diagonal(np.linalg.qr(design, mode="r")))
     if len(repeated := rows["term"][fresh < 1e-7 * np.sqrt(len(design))]):
         raise InputError(
             f"The covariate {repeated.iloc[0]} follows, wholly or in part, from the groups and "
