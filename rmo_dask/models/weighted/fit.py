@@ -151,8 +151,8 @@ def _model(
 def _assumptions(plan: Plan) -> list[str]:
     stated = [
         "The probabilities assume a tumour of one of the trained classes, and lean a little to "
-        "the larger ones. A tumour of another tissue usually gets no call, but a close relative of a "
-        "trained class can be called as that class."
+        "the larger ones. A tumour of another tissue usually gets no call, but a close relative "
+        "of a trained class can be called as that class."
     ]
     normals = (plan.targets >= len(plan.labels)).sum()
     without = [label for at, label in enumerate(plan.labels) if at not in plan.own_normals]
