@@ -32,7 +32,7 @@ mrmd_scores(values, np.arange(samples) % 2, "mean", "original")
 """
 
 
-def moderated(samples: int, probes: int, scratch: Path) -> Figure:
+def moderated(samples: int, probes: int, scratch: Path | None) -> Figure:
     rng = np.random.default_rng(0)
     values = rng.standard_normal((samples, probes), np.float32)
     values *= rng.lognormal(0, 0.5, probes).astype(np.float32)
@@ -65,7 +65,7 @@ def commands(per_class: int, probes: int, scratch: Path) -> list[Figure]:
 
 def run(size: Size, scratch: Path) -> list[Figure]:
     if size == "smoke":
-        return [moderated(40, 2000, scratch), ranking(50, 1500), *commands(10, 2000, scratch)]
+        return [moderated(40, 2000, None), ranking(50, 1500), *commands(10, 2000, scratch)]
     return [
         moderated(1000, 400_000, scratch),
         ranking(5000, 20_000),

@@ -27,10 +27,13 @@ cat(max(seconds, 0.001))
 
 
 def in_r(
-    package: str, call: str, values: np.ndarray, scratch: Path
+    package: str, call: str, values: np.ndarray, scratch: Path | None
 ) -> tuple[float, np.ndarray] | tuple[None, None]:
-    """The seconds that `call` takes in R on samples × probes, and its result, flattened."""
-    if not shutil.which("Rscript"):
+    """The seconds that `call` takes in R on samples × probes, and its result, flattened.
+
+    Without a `scratch` folder, as at smoke size, R is left out.
+    """
+    if scratch is None or not shutil.which("Rscript"):
         return None, None
     values.astype(np.float32, copy=False).tofile(scratch / "in")
     samples, probes = values.shape
@@ -40,7 +43,7 @@ def in_r(
     return float(seconds), np.fromfile(scratch / "out")
 
 
-def imputation(samples: int, probes: int, scratch: Path, target: str = "") -> Figure:
+def imputation(samples: int, probes: int, scratch: Path | None, target: str = "") -> Figure:
     truth = simulate_cube(per_class=samples // 4, probes=probes, missing=0)["beta"].to_numpy()
     hidden = np.random.default_rng(0).random(truth.shape, np.float32) < 0.01
     values, filled = np.where(hidden, np.nan, truth), []
@@ -62,7 +65,7 @@ def correction(probes: int) -> Figure:
     return Figure(f"BMIQ, one sample of {probes:,}", time_call(lambda: bmiq(betas, *types), 5))
 
 
-def normalisation(samples: int, probes: int, scratch: Path) -> Figure:
+def normalisation(samples: int, probes: int, scratch: Path | None) -> Figure:
     values = simulate_cube(per_class=samples // 4, probes=probes, missing=0)["beta"].to_numpy()
     lazy = da.from_array(values, chunks=(4, -1))
     cost = time_call(lambda: normalise_quantiles(lazy).compute())
@@ -72,7 +75,7 @@ def normalisation(samples: int, probes: int, scratch: Path) -> Figure:
 
 def run(size: Size, scratch: Path) -> list[Figure]:
     if size == "smoke":
-        return [imputation(40, 2000, scratch), correction(5000), normalisation(8, 2000, scratch)]
+        return [imputation(40, 2000, None), correction(5000), normalisation(8, 2000, None)]
     return [
         imputation(500, 24_000, scratch, "2×, and no less accurate"),
         imputation(60, 120_000, scratch),
