@@ -2,8 +2,28 @@
 
 import base64
 import re
+import shutil
 from dataclasses import dataclass
 from html import unescape
+
+import pytest
+
+from tests.conftest import unavailable
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+QUIET += ["--disable-gpu", "--disable-quic", "--no-first-run"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        unavailable("chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        started = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        yield started
+        started.close()
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,13 @@ def _validation(made: Made) -> Markup:
     out = made.outputs["out"]
     tables = {name: out.table(f"{name}.tsv") for name in TABLES}
     sections = validation_sections(made.result.get("design", ""), (), tables, out.plots(), 3)
-    return _shown(link=out.link(made.page_folder, REPORT), link_text="This part alone") + sections
+    return (
+        _shown(
+            link=out.link(made.page_folder, REPORT),
+            link_text="Open this validation on its own page",
+        )
+        + sections
+    )
 
 
 def _training(made: Made) -> Markup:

@@ -1,12 +1,13 @@
 """A model's evidence for one sample, as tables that a reader can follow."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.schema import METHYLATION
+from rmo_dask.cube.schema import METHYLATION, MIRNA
 from rmo_dask.models.base import Evidence, Model
 from rmo_dask.report.pages import Table
 from rmo_dask.runtime.locations import Location
@@ -111,10 +112,14 @@ class EvidenceTables:
         return pd.DataFrame({**columns, "gap": gaps[chosen]})
 
     def _section(self, title: str, frame: pd.DataFrame) -> Section:
-        unit = "Beta" if self.model.card.assay == METHYLATION.name else "Value"
+        unit, digits = ("RPM", 1) if self.model.card.assay == MIRNA.name else ("Beta", 3)
         headings = _HEADINGS | {"higher_value": unit, "lower_value": unit}
-        formats = {"higher_gene": _few_genes, "lower_gene": _few_genes}
-        table = Table.of(frame, formats=formats | {"independent": "{:,.0f}".format})
+        formats: dict[str, Callable[[Any], str]] = {
+            **dict.fromkeys(("higher_gene", "lower_gene"), _few_genes),
+            **dict.fromkeys(("higher_value", "lower_value", "gap"), f"{{:,.{digits}f}}".format),
+            "independent": "{:,.0f}".format,
+        }
+        table = Table.of(frame, formats=formats)
         named = [headings.get(name, text) for name, text in zip(frame, table.headings, strict=True)]
         legend = " ".join(text for name, text in _LEGENDS.items() if name in frame)
         return Section(title, table.headed(named), legend)

@@ -19,6 +19,7 @@ _STATES = {  # status: its words, its class in the stylesheet
     "interrupted": ("interrupted", "bad"),
     "failed": ("failed", "bad"),
 }
+_RESULTS = {"new": "Samples added", "known": "Already stored", "total": "Now in the store"}
 
 
 def write_job_report(record: Mapping[str, Any], folder: Path) -> None:
@@ -46,7 +47,7 @@ def _step(step: Mapping[str, Any], page_folder: str) -> dict[str, Any]:
     outputs = {
         name: Output(held["location"], held["files"]) for name, held in step["outputs"].items()
     }
-    warnings, body = list(step["warnings"]), ""
+    warnings, body = list(dict.fromkeys(step["warnings"])), ""
     if outputs:
         try:
             body = chapter(step["run"], Made(outputs, result, page_folder))
@@ -60,9 +61,13 @@ def _step(step: Mapping[str, Any], page_folder: str) -> dict[str, Any]:
         "reason": sentence(f"because {step['reason']}") if step["reason"] else "",
         "warnings": warnings,
         "body": body,
-        "result": {} if str(body).strip() else _facts(result),
+        "result": {} if str(body).strip() else _headed(_facts(result)),
         "settings": _facts({**step["arguments"], **stores}),
     }
+
+
+def _headed(facts: Mapping[str, str]) -> dict[str, str]:
+    return {_RESULTS.get(key, sentence(key.replace("_", " "))): text for key, text in facts.items()}
 
 
 def _facts(values: Mapping[str, Any]) -> dict[str, str]:

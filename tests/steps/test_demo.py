@@ -9,7 +9,7 @@ from nbclient import NotebookClient
 
 from rmo_dask import open_store
 from rmo_dask.steps.demo import _fresh_folder
-from tests.pages import Page
+from tests.pages import Page, browser  # noqa: F401
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
@@ -42,6 +42,27 @@ def test_the_demo_ends_with_a_report_of_every_analysis(toured):
     linked = [report.parent / unquote(link) for link in page.links() if link[0] != "#"]
     assert len(linked) > 9
     assert all(path.is_file() for path in linked)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "report",
+        "validation/report",
+        "reports/index",
+        "reports/glioma-tumour",
+        "reports/liver-normal",
+    ],
+)
+def test_a_page_fits_a_phone_and_loads_nothing_else(toured, browser, name):  # noqa: F811
+    address, asked = (toured[0] / f"rmo-demo/{name}.html").as_uri(), []
+    tab = browser.new_page(viewport={"width": 360, "height": 700})
+    tab.on("request", lambda request: asked.append(request.url))
+    tab.on("console", lambda message: asked.append(message.text))  # such as a blocked address
+    tab.goto(address)
+    assert asked == [address]
+    assert tab.evaluate("document.documentElement.scrollWidth") == 360
+    assert tab.evaluate("[...document.images].every(image => image.naturalWidth)")
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -1,0 +1,61 @@
+"""Sample reports, a validation's report and the demo."""
+
+import os
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.measure import DATA, Cost, Figure, Size, time_call, time_rmo
+from benchmarks.predict import ARRAY
+from rmo_dask import load_model, read, train
+from rmo_dask.cube.simulate import TISSUES, simulate_cube
+from rmo_dask.cube.writing import add_cube
+from rmo_dask.report.sample import SampleReports
+from rmo_dask.steps.predict import predictions
+
+
+def run(size: Size, scratch: Path) -> list[Figure]:
+    full = size == "full"
+    samples = 1000 if full else 10
+    real = read(DATA / "arrays" / "kidney.tsv.gz")
+    drawn = real.isel(sample=np.arange(samples) % real.sizes["sample"])
+    names = np.array([f"S{number}" for number in range(samples)], object)
+    add_cube(drawn.assign_coords(sample=names), scratch / "real")
+    figures = [
+        _warm_page(),
+        _with_reports("One 27K array and its report", scratch / "one", ARRAY),
+        _with_reports(f"{samples:,} reports, published model", scratch / "many", scratch / "real"),
+    ]
+    return [*figures, _weighted(scratch, samples), *_demos(scratch)] if full else figures
+
+
+def _warm_page() -> Figure:
+    model = load_model("published")
+    (part,) = predictions(model, [ARRAY])
+    reports = SampleReports(model)
+    cost = time_call(lambda: list(reports.pages(part.samples, part.table)), repeats=5)
+    return Figure("One page, in a warm process", Cost(cost.seconds))
+
+
+def _with_reports(work: str, folder: Path, *arguments: object) -> Figure:
+    table = time_rmo("predict", *arguments)
+    cost = time_rmo("predict", *arguments, "--report", folder)
+    return Figure(work, cost, "the table alone", table.seconds)
+
+
+def _weighted(scratch: Path, samples: int) -> Figure:
+    model, store = scratch / "model.rmo", scratch / "simulated"
+    train(simulate_cube(classes=TISSUES, probes=5000)).save(model)
+    each = samples // len(TISSUES)
+    add_cube(simulate_cube(classes=TISSUES, probes=5000, per_class=each, seed=1), store)
+    work = f"{samples:,} reports, weighted model (simulated)"
+    return _with_reports(work, scratch / "weighted", store, "--model", model)
+
+
+def _demos(scratch: Path) -> list[Figure]:
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / "kernels")):
+        return [
+            Figure(work, time_rmo("demo", scratch / "demos"), target="60 s")
+            for work in ("The demo, with no kernel compiled", "The demo again")
+        ]
