@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import signal
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -58,6 +59,7 @@ class Outcome:
 def answer(job: Job) -> Outcome | None:
     """None if this process lacks the model, and must be sent the job again with its parcel."""
     if job.parcel is not None:
+        _detach()
         model, controls = pickle.loads(job.parcel)
         reports = SampleReports(model, job.model, controls=controls, annotation=job.annotation)
         _loaded[job.model] = job.edition, reports
@@ -94,6 +96,13 @@ def fault_of(error: BaseException) -> str:
     places = ", ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     number = getattr(error.__cause__ or error, "errno", None)
     return f"{type(error).__name__}{f' ({os.strerror(number)})' if number else ''} at {places}"
+
+
+def _detach() -> None:
+    """Ctrl+C is for the server to act on, and a library's complaint may quote an upload."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
 
 
 @contextmanager

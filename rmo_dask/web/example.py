@@ -1,6 +1,7 @@
 """An example file, simulated from what a model has learned of one tissue. It is nobody's data."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,13 @@ from rmo_dask.models.base import Model
 
 SAMPLE = "simulated-example"
 _STEPS = 25
-_NOISE = 0.1
 
 
 def example_table(model: Model) -> str:
     """As TSV: a typical tumour of the first tissue for which the model makes a call."""
-    labels = list(model.card.classes)
-    for label in [*labels, labels[0]]:
-        values = _values(model, label).astype(np.float32)
+    # A rough fit is tried first, since it is more like a real sample.
+    for label, steps in product(model.card.classes, (2, _STEPS)):
+        values = _values(model, label, steps).astype(np.float32)
         scored = model.score(values[None]).iloc[0]
         if scored["best"] == label and not scored["reason"]:
             break
@@ -25,10 +25,10 @@ def example_table(model: Model) -> str:
     return table.to_csv(sep="\t", float_format="%.5f", lineterminator="\n")
 
 
-def _values(model: Model, label: str) -> np.ndarray:
+def _values(model: Model, label: str, steps: int) -> np.ndarray:
     arrays, counted = model.arrays(), model.card.assay == MIRNA.name
     if (pairs := model.pairs()) is not None:
-        heights = _heights(*_orders(model, pairs, label), len(model.features))
+        heights = _heights(*_orders(model, pairs, label), len(model.features), steps)
         shares = (heights.argsort().argsort() + 0.5) / len(heights)
         return 2 ** (6 + 10 * shares**2) if counted else _as_betas(shares)
     place = arrays["labels"].tolist().index(label)
@@ -52,17 +52,16 @@ def _orders(model: Model, pairs: pd.DataFrame, label: str) -> tuple[np.ndarray, 
     return np.stack(ends), signs[signs != 0]
 
 
-def _heights(ends: np.ndarray, strengths: np.ndarray, features: int) -> np.ndarray:
+def _heights(ends: np.ndarray, strengths: np.ndarray, features: int, steps: int) -> np.ndarray:
     """Numbers that keep those orders, by gradient descent on a logistic loss."""
-    rng = np.random.default_rng(0)
-    heights = rng.normal(0, 1, features)
+    heights = np.random.default_rng(0).normal(0, 1, features)
     stakes = sum(np.bincount(end, np.abs(strengths), features) for end in ends) + 1e-9
-    for _ in range(_STEPS):
+    for _ in range(steps):
         margins = np.sign(strengths) * (heights[ends[0]] - heights[ends[1]])
         pushes = strengths / (1 + np.exp(margins))
         up, down = (np.bincount(end, pushes, features) for end in ends)
         heights += 2 * (up - down) / stakes
-    return heights + rng.normal(0, _NOISE, features)
+    return heights
 
 
 def _as_betas(shares: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ def expanded_size(paths: Iterable[Path], most: int, nesting: int = 0) -> int:
         with suppress(InputError, zipfile.BadZipFile):  # the reader says what is wrong
             if is_archive(source):
                 size += _archive_size(source, most - size, nesting)
-            elif zipfile.is_zipfile(path):  # a workbook
+            elif source.head.startswith(b"PK\x03\x04"):  # a workbook
                 with zipfile.ZipFile(path) as book:
                     size += sum(part.file_size for part in book.infolist())
             else:

@@ -109,7 +109,7 @@ def _bound(host: str, port: int, *, local_only: bool) -> socket.socket:
             raise SetupError(
                 f"Port {port} is in use on {host}. Stop what is using it, or give another --port."
             ) from error
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such address"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise InputError(
             f"Cannot listen on {host}, port {port}: {cause}. Give another --host or --port."
         ) from error

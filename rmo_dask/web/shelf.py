@@ -9,8 +9,11 @@ from pathlib import PurePath
 
 import anyio
 
+from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.schema import METHYLATION
 from rmo_dask.models.load import load_model
+from rmo_dask.models.methods import PUBLISHED
+from rmo_dask.models.registry import current_file, is_registry
 from rmo_dask.models.summary import fingerprint
 from rmo_dask.runtime.errors import InputError, unknown
 from rmo_dask.runtime.locations import Location, redact
@@ -27,7 +30,7 @@ _PATIENCE = 3.0  # seconds that a request waits for a registry
 @dataclass(frozen=True)
 class Served:
     info: ModelInfo
-    revision: object  # the registry's current version; None for a file
+    revision: str | None  # for a registry, its current file
     parcel: bytes  # for the workers
     example: str
 
@@ -53,8 +56,7 @@ class Shelf:
 
             self._controls = prepare_controls(open_store(controls))
         self._served = {
-            name: self._load(name, _revision(location))
-            for name, location in self._locations.items()
+            name: self._load(name, _current(location)) for name, location in self._locations.items()
         }
         self._locks = {name: threading.Lock() for name in self._served}
         self._faults: dict[str, str] = {}
@@ -82,10 +84,10 @@ class Shelf:
         if not lock.acquire(timeout=_PATIENCE):
             return
         try:
-            revision = _revision(self._locations[name])
-            if revision not in (None, self._served[name].revision):
-                self._served[name] = self._load(name, revision)
-                log.info("Now serving version %s of %s.", revision, name)
+            revision = current_file(Folder.at(self._locations[name]))
+            if revision != self._served[name].revision:
+                served = self._served[name] = self._load(name, revision)
+                log.info("Now serving version %s of %s.", served.info.version, name)
             self._faults.pop(name, None)
         except Exception as error:
             if self._faults.get(name) != str(error):
@@ -94,8 +96,8 @@ class Shelf:
         finally:
             lock.release()
 
-    def _load(self, name: str, revision: object) -> Served:
-        model = load_model(self._locations[name])
+    def _load(self, name: str, revision: str | None) -> Served:
+        model = load_model(revision or self._locations[name])
         card, controls = model.card, None
         if card.assay == METHYLATION.name:
             controls = self._controls
@@ -112,8 +114,10 @@ class Shelf:
         return Served(info, revision, pickle.dumps((model, controls)), example_table(model))
 
 
-def _revision(location: Location) -> object:
-    return None
+def _current(location: Location) -> str | None:
+    """The file of a registry's current version, which is never changed. Otherwise None."""
+    followed = location != PUBLISHED and is_registry(location)
+    return current_file(Folder.at(location)) if followed else None
 
 
 def _named(locations: Sequence[Location]) -> dict[str, Location]:

@@ -129,7 +129,8 @@ function offer(files) {
       clear();
       [lone, last] = [file, null];
       const other = /grn/i.test(file.name.match(IDAT)[2]) ? "Red" : "Grn";
-      return notice("warnings", [`${file.name} is one colour of an array. Now add its ${other} file.`]);
+      const advice = `${file.name} is one colour of an array. Now add its ${other} file.`;
+      return notice("warnings", [advice]);
     }
     files = [lone, file];
   }
@@ -148,7 +149,8 @@ function showAnswer(given, notes) {
   const called = rows.filter((row) => !row.reason).length;
   notice("errors", answer.errors);
   notice("warnings", [...notes, ...answer.warnings]);
-  $("summary").textContent = rows.length > 1 ? `${rows.length} samples, ${called} called` : "Result";
+  const summary = `${rows.length} samples, ${called} called`;
+  $("summary").textContent = rows.length > 1 ? summary : "Result";
   $("rows").replaceChildren(...rows.map(tableRow));
   $("list").hidden = rows.length === 1;
   $("results").hidden = false;

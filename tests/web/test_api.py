@@ -1,0 +1,111 @@
+"""What the API answers."""
+
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+
+from rmo_dask.cube.simulate import simulate_cube
+from rmo_dask.models.load import load_model
+from rmo_dask.steps.predict import predict, predictions
+from rmo_dask.web.schemas import Answer
+from tests.web.conftest import as_table
+
+
+def test_the_table_is_the_one_that_predict_writes(server, data, breast, tmp_path):
+    files = [data / "arrays" / "stomach.csv", breast]
+    files += sorted((data / "formats" / "idat_27k").glob("4207113116_A_*"))
+    predict(files, out=tmp_path / "expected.tsv")
+    expected = (tmp_path / "expected.tsv").read_text()
+    answer = Answer.model_validate(server.predict(*files, reports=True).json())
+    assert answer.tsv == expected == server.predict(*files, format="tsv").text
+    table = pd.read_csv(io.StringIO(expected), sep="\t", keep_default_na=False)
+    assert [row.model_dump() for row in answer.predictions] == table.to_dict("records")
+    for name, report in zip(table["sample"], answer.reports, strict=True):
+        assert f"<h1>{name}</h1>" in report
+
+
+def test_twenty_uploads_at_once_get_their_own_answers_while_health_responds(server, data):
+    paths = sorted((data / "arrays").glob("jhu*"))[-20:]
+    expected = pd.concat(part.table for part in predictions(load_model("published"), paths))
+    assert expected["score"].nunique() == 20
+    with ThreadPoolExecutor(20) as pool:
+        # One name for all, as a laboratory's export would have.
+        sent = [pool.submit(server.predict, ("array.txt.gz", p.read_bytes())) for p in paths]
+        while not any(upload.done() for upload in sent):
+            assert server.http.get("/health").status_code == 200
+        assert server.http.get("/health").json() == {"status": "ok"}
+        assert not all(upload.done() for upload in sent), "the check waited behind the uploads"
+    for upload, row in zip(sent, expected.itertuples(), strict=True):
+        (got,) = upload.result().json()["predictions"]
+        assert (got["sample"], got["call"]) == (row.sample, row.call)
+        assert got["score"] == pytest.approx(row.score, abs=1e-6)
+
+
+def test_each_model_answers_its_own_example(server):
+    models = server.http.get("/api/models").json()
+    assert [model["name"] for model in models] == ["published", "simulated.rmo", "mirna.rmo"]
+    for model in models:
+        example = server.http.get("/api/example", params={"model": model["name"]}).content
+        answer = server.predict(("example.tsv", example), model=model["name"]).json()
+        assert answer["model"] == model
+        assert answer["predictions"][0]["call"] in model["labels"]
+
+
+def test_a_bad_file_does_not_cost_the_others_their_answers(server, breast):
+    files = ("empty.txt", b""), breast
+    answer = server.predict(*files).json()
+    assert answer["errors"] == ["empty.txt is empty."]
+    assert [row["call"] for row in answer["predictions"]] == ["breast"]
+    refused = server.predict(*files, format="tsv")
+    assert (refused.status_code, refused.json()) == (422, {"detail": "empty.txt is empty."})
+
+
+def test_a_sample_without_evidence_is_valid_json(server, breast):
+    (row,) = server.predict(breast, model="simulated.rmo").json()["predictions"]
+    assert (row["call"], row["score"]) == ("no_call", None)
+
+
+def test_a_sheet_among_the_files_is_applied(server, breast):
+    sheet = "samples.csv", b"sample,sample_type\nTCGA-AN-A046-01A,normal\n"
+    (row,) = server.predict(breast, sheet).json()["predictions"]
+    assert "marked as normal" in row["reason"]
+
+
+def test_bedmethyl_needs_its_genome(server, data):
+    pileup = next((data / "formats" / "bedmethyl").glob("*primary-tumour*"))
+    assert server.predict(pileup).json()["detail"].endswith("Choose its genome: hg38 or hg19.")
+    answer = server.predict(pileup, genome="hg38").json()
+    assert answer["predictions"][0]["reason"].startswith("too few probes")  # part of chromosome 20
+    assert "does not have the probe annotation" in answer["warnings"][0]
+
+
+def test_controls_give_a_report_its_copy_number(locked):
+    sample = simulate_cube(per_class=1, probes=400, intensities=True, seed=3).isel(sample=0)
+    beta, total = (sample[name].to_pandas() for name in ("beta", "intensity"))
+    signals = {"T1 Methylated signal": beta * total, "T1 Unmethylated signal": (1 - beta) * total}
+    table = pd.DataFrame(signals).to_csv(sep="\t").encode()
+    (report,) = locked.predict(("signals.tsv", table), reports=True).json()["reports"]
+    assert 'alt="Copy number along the genome"' in report
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"),
+    [
+        ({"data": {"model": "publishd"}}, 'did you mean "published"'),
+        ({"data": {"genome": "hg18"}}, "'hg38' or 'hg19'"),
+        ({"data": {"modle": "mirna.rmo"}}, '"modle" is not understood'),
+        ({"params": {"model": "mirna.rmo"}}, "as form fields"),
+        ({"files": {"file": ("a.tsv", b"x")}}, 'the form field "files"'),
+        ({"files": None, "json": {}}, 'the form field "files"'),
+        ({"files": [("files", ("a.tsv", b"x"))] * 2}, 'Two files are named "a.tsv"'),
+        ({"files": {"files": ("..", b"x")}}, "cannot be named"),
+        ({"files": {"files": ("x" * 300, b"x")}}, "cannot be named"),
+    ],
+)
+def test_a_mistaken_request_is_told_its_mistake(server, sent, cause):
+    table = as_table(simulate_cube(per_class=1, probes=50))
+    response = server.http.post("/api/predict", **{"files": {"files": ("a.tsv", table)}} | sent)
+    assert response.status_code == 422
+    assert cause in response.json()["detail"]

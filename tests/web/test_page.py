@@ -1,0 +1,179 @@
+"""The upload page, in headless Chromium."""
+
+import base64
+import io
+import shutil
+
+import pandas as pd
+import pytest
+
+from rmo_dask.cube.simulate import simulate_mirna
+from tests.conftest import unavailable
+from tests.web.conftest import as_table
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+MARKUP = "<img src=x onerror=document.title=1>"
+DROP = """async (files) => {
+  const dataTransfer = new DataTransfer();
+  for (const [name, encoded] of files) {
+    const bytes = Uint8Array.from(atob(encoded), (letter) => letter.charCodeAt(0));
+    dataTransfer.items.add(new File([bytes], name));
+  }
+  const event = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
+  document.getElementById("drop").dispatchEvent(event);
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        unavailable("chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        started = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        yield started
+        started.close()
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    opened = browser.new_page()
+    opened.set_default_timeout(120_000)
+    return opened
+
+
+@pytest.fixture
+def page(tab, server):
+    """Every test also holds that the page asks no other host, and that its script never fails."""
+    asked, faults = [], []
+    listeners = {
+        "request": lambda request: asked.append(request.url),
+        "pageerror": lambda error: faults.append(error),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.goto(server.url)
+    tab.wait_for_selector("#ready")
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert asked
+    assert all(url.startswith(("http://127.0.0.1:", "data:", "blob:")) for url in asked)
+    assert not faults
+
+
+def in_report(page, selector):
+    page.wait_for_selector("#results")
+    return page.frame_locator("#report").locator(selector).inner_text()
+
+
+def drop(page, *paths):
+    page.evaluate(DROP, [[p.name, base64.b64encode(p.read_bytes()).decode()] for p in paths])
+
+
+def choose(page, name, content):
+    page.set_input_files("#files", {"name": name, "mimeType": "text/plain", "buffer": content})
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        page.click(button)
+    return download.value.suggested_filename, download.value.path().read_text("utf-8")
+
+
+def test_a_breast_array_shows_breast_and_its_table_downloads(page, breast):
+    with page.expect_file_chooser() as chooser:
+        page.click("#choose")
+    chooser.value.set_files(breast)
+    assert in_report(page, "#call") == "breast"
+    table = pd.read_csv(io.StringIO(downloaded(page, "#save-table")[1]), sep="\t")
+    assert table[["sample", "call"]].to_numpy().tolist() == [["TCGA-AN-A046-01A", "breast"]]
+
+
+def test_a_dropped_kidney_array_shows_no_call_and_its_reason(page, kidney):
+    drop(page, kidney)
+    assert in_report(page, "#call") == "No call"
+    assert in_report(page, "#reason").startswith("Low agreement with")
+
+
+def test_a_broken_file_shows_its_cause_in_place_of_the_last_result(page, breast):
+    drop(page, breast)
+    assert in_report(page, "#call") == "breast"
+    lines = breast.read_bytes().splitlines(keepends=True)
+    lines[811] = lines[811].split(b"\t")[0] + b"\t0.4x\n"
+    choose(page, "broken.txt", b"".join(lines))
+    cause = page.wait_for_selector("#errors").inner_text()
+    assert cause.startswith("broken.txt, line 812")
+    assert "0.4x" in cause
+    assert page.is_hidden("#results")
+
+
+def test_the_example_is_one_click_away_and_says_that_it_is_simulated(page):
+    page.click("#example")
+    assert in_report(page, "#call") == "breast"
+    assert "simulated" in page.inner_text("#warnings")
+
+
+def test_an_idat_waits_for_its_other_colour(page, data):
+    green, red = sorted((data / "formats" / "idat_27k").glob("4207113116_A_*"))
+    page.set_input_files("#files", green)
+    assert "add its Red file" in page.wait_for_selector("#warnings").inner_text()
+    page.set_input_files("#files", red)
+    assert in_report(page, "h1") == "4207113116_A"
+
+
+def test_choosing_the_right_model_answers_the_same_table_again(page):
+    cube = simulate_mirna(per_class=1, seed=5)
+    choose(page, "counts.tsv", as_table(cube))
+    assert "Choose a miRNA model" in page.wait_for_selector("#errors").inner_text()
+    page.select_option("#model", "mirna.rmo")
+    page.wait_for_selector("#list")
+    names = cube["sample"].to_numpy().tolist()
+    assert page.locator("#rows button").all_inner_texts() == names
+    page.click("#rows tr:last-child button")
+    page.frame_locator("#report").get_by_role("heading", name=names[-1]).wait_for()
+    assert f"<h1>{names[-1]}</h1>" in downloaded(page, "#save-report")[1]
+
+
+def test_names_stay_text_and_fit_a_phone(page):
+    names = [MARKUP, "=1+1", "x" * 150, "../\u8840\u6db2"]
+    cube = simulate_mirna(per_class=1).assign_coords(sample=names)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.select_option("#model", "mirna.rmo")
+    choose(page, "names.tsv", as_table(cube))
+    assert in_report(page, "h1") == MARKUP
+    assert page.locator("#rows button").all_inner_texts() == names
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert "\n'=1+1\t" in downloaded(page, "#save-table")[1]
+    assert downloaded(page, "#save-report")[0] == "_img_src_x_onerror_document_title_1_.html"
+    choose(page, f"{MARKUP}.txt", b"nothing")
+    assert page.wait_for_selector("#errors").inner_text().startswith(MARKUP)
+    assert page.locator("img").count() == 0
+
+
+def test_the_docs_describe_every_path(page, server):
+    page.get_by_role("link", name="API").click()
+    page.wait_for_url("**/docs")
+    paths = server.http.get("/openapi.json").json()["paths"]
+    assert len(paths) == 4
+    assert all(path in page.inner_text("main") for path in paths)
+
+
+def test_a_locked_server_asks_for_its_token(page, locked):
+    page.goto(locked.url)
+    page.fill("#token", "wrong")
+    page.press("#token", "Enter")
+    assert "token" in page.wait_for_selector("#errors").inner_text()
+    assert page.is_hidden("#ready")
+    page.fill("#token", locked.http.headers["Authorization"].split()[1])
+    page.press("#token", "Enter")
+    page.click("#example")
+    assert in_report(page, "h1") == "simulated-example"

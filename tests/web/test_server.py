@@ -1,0 +1,99 @@
+"""Starting, stopping, and what the server does between requests."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import anyio
+import psutil
+import pytest
+
+from rmo_dask.runtime.errors import InputError, SetupError
+from rmo_dask.web.answering import Question
+from rmo_dask.web.limits import Limits, Refusal
+from rmo_dask.web.server import serve
+from rmo_dask.web.shelf import Shelf
+from rmo_dask.web.workers import Workers
+from tests.web.conftest import eventually, serving
+
+
+def test_it_listens_on_loopback_alone(server):
+    connections = psutil.Process(server.process.pid).net_connections()
+    assert {c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "localhost.example"])
+def test_listening_elsewhere_needs_a_token(monkeypatch, host):
+    monkeypatch.setenv("RMO_TOKEN", " ")
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened"))
+    with pytest.raises(InputError, match=r"needs a token.*RMO_TOKEN"):
+        serve(host=host)
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(SetupError, match=f"Port {port} is in use"):
+            serve(port=port)
+
+
+def test_a_missing_extra_says_how_to_install_it():
+    program = (
+        "import sys; sys.modules['fastapi'] = None; from rmo_dask.cli.main import main; main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, "serve"], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 1
+    assert 'pip install ".[web]"' in done.stderr
+
+
+def test_models_of_one_file_name_are_told_apart(models, tmp_path):
+    paths = [tmp_path / folder / "model.rmo" for folder in ("old", "new")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_bytes((models / "mirna.rmo").read_bytes())
+    assert Shelf(paths, None, None).names == ["old/model.rmo", "new/model.rmo"]
+
+
+def test_work_that_takes_too_long_is_stopped(models, tmp_path):
+    os.mkfifo(tmp_path / "endless")  # reading it never returns
+    shelf, workers = Shelf([models / "mirna.rmo"], None, None), Workers(1, Limits(seconds=2), None)
+
+    async def ask():
+        question = Question(tmp_path, [tmp_path / "endless"], None, reports=False)
+        await workers.ask(await shelf.get(None), question)
+
+    with pytest.raises(Refusal, match="took over 2 s"):
+        anyio.run(ask)
+
+
+def test_an_upload_never_waits_for_a_download_and_a_stop_leaves_nothing(data, models, tmp_path):
+    pileup = data / "formats" / "bedmethyl" / "pileup_with_header.bed"
+    abandoned = tmp_path / "tmp" / "rmo-upload-999999999-left"
+    abandoned.mkdir(parents=True)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        serving(
+            tmp_path,
+            *("--model", models / "mirna.rmo", "--workers", 1),
+            RMO_PINNED_URL=f"http://127.0.0.1:{silent.getsockname()[1]}",
+            RMO_DATA_DIR="",
+            RMO_CACHE_DIR=str(tmp_path / "cache"),
+        ) as server,
+    ):
+        assert not abandoned.exists()
+        response = server.predict(pileup, genome="hg38")
+        assert response.status_code == 503
+        assert "trying to download it" in response.text
+        assert str(tmp_path) not in response.text
+        silent.settimeout(60)
+        with silent.accept()[0] as download:
+            assert b"probe_infos.csv.zip" in download.recv(1000)
+            assert "not at hand" not in server.log(), "the download had already failed"
+            workers = psutil.Process(server.process.pid).children()
+            server.process.terminate()
+            assert server.process.wait(60) == 0
+    eventually(lambda: not any(worker.is_running() for worker in workers))
+    assert not list((tmp_path / "tmp").iterdir())
