@@ -1,6 +1,7 @@
 """The `rmo` command group, and how errors become messages and exit codes."""
 
 import errno
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -41,10 +42,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        try:
-            return import_module(f"rmo_dask.cli.{name}").command if name in COMMANDS else None
-        except ModuleNotFoundError:
-            return None
+        return import_module(f"rmo_dask.cli.{name}").command if name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -86,4 +84,10 @@ def rmo() -> None:
 
 
 def main() -> None:
-    rmo(prog_name="rmo")
+    # Imports make very many objects and no garbage. Looking through them again and again, and
+    # once more at exit, would be a fifth of a short command's time.
+    gc.set_threshold(50_000)
+    try:
+        rmo(prog_name="rmo")
+    finally:
+        gc.freeze()
