@@ -76,7 +76,8 @@ def working(client: Client, workers: int, wait: float, advice: str) -> Iterator[
 
 def checked_address(address: str, security: Security) -> str:
     """The address with its protocol. One with none is TLS if there is a certificate."""
-    certified = bool(security.tls_ca_file and security.tls_client_cert)
+    files = security.get_tls_config_for_role("client")
+    certified = bool(files["ca_file"] and files["cert"])
     full = address if "://" in address else f"{'tls' if certified else 'tcp'}://{address}"
     if "@" in full:
         raise InputError("A scheduler's address takes no password. Use TLS certificates.")

@@ -16,7 +16,7 @@ from rmo_dask.runner.kinds import KINDS, Kind
 from rmo_dask.runner.launching import Scheduler, Threads
 from rmo_dask.runner.variables import resolved_variables, substituted
 from rmo_dask.runtime.errors import InputError, unknown
-from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
+from rmo_dask.runtime.locations import Location, filesystem, redact
 
 MOST_BYTES = 1_000_000
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -177,13 +177,10 @@ def _absolute(key: str, value: Any) -> Any:
         return value
     if not value or "\0" in value:
         raise InputError(f'"{key}" holds a path that is empty or not text.')
-    folder = Folder.at(value)
-    # Not through a link at the end, because a file's own name may be its sample's.
-    return folder.location if is_url(value) else _as_named(Path(value).expanduser(), folder)
-
-
-def _as_named(path: Path, resolved: Folder) -> str:
-    return str(path.parent.resolve() / path.name) if path.is_symlink() else resolved.location
+    path = Path(value).expanduser()
+    if path.is_symlink() and not path.is_dir():  # a file's own name may be its sample's
+        return str(path.parent.resolve() / path.name)
+    return Folder.at(value).location
 
 
 def _check_settings(arguments: Mapping[str, Any]) -> None:

@@ -82,7 +82,9 @@ def _checked_plan(job: Job, stepper: Stepper, force: bool) -> list[Planned]:
         feeding = next((other for other in due if any(map(other.feeds, step.inputs))), None)
         if force:
             reason: str | None = _FORCED
-        elif feeding and stepper.memory(step):
+        elif not stepper.memory(step):
+            reason = stepper.reason_to_run(step, {})  # which spares a dry run the hashing
+        elif feeding:
             reason = f"{feeding.name} may change its inputs"
         else:
             reason = stepper.reason_to_run(step, stepper.key(step))
@@ -104,13 +106,11 @@ def _run_steps(job: Job, plan: list[Planned], stepper: Stepper, record: Record) 
             record.content["cluster"] |= {"workers": workers, "threads": worker_threads()}
 
         # A running cluster is checked at once. One of the job's own would idle through a download.
-        if isinstance(job.cluster, Scheduler) and any(
-            p.reason and p.step.kind.computes for p in plan
-        ):
+        needed = any(planned.reason and planned.step.kind.computes for planned in plan)
+        if needed and isinstance(job.cluster, Scheduler):
             start_cluster()
-        for number, (step, entry) in enumerate(
-            zip(job.steps, record.content["steps"], strict=True)
-        ):
+        for number, step in enumerate(job.steps):
+            entry = record.content["steps"][number]
             title = f"Step {number + 1} of {len(job.steps)}, {step.name}"
             key = stepper.key(step)
             forced = plan[number].reason == _FORCED

@@ -43,6 +43,9 @@ def substituted(value: Any, variables: Mapping[str, Any]) -> Any:
         raise InputError(f'Cannot read "{value}". Write ${{NAME}}, ${{NAME:-default}} or $$.')
     if whole := _REFERENCE.fullmatch(value):
         return _value_of(whole, variables)
+    first = _REFERENCE.match(value)
+    if first and value[first.end()] == "/" and _value_of(first, variables) == "":
+        raise InputError(f'"{value}" would lie at the root of the disk: {first["name"]} is empty.')
     return _REFERENCE.sub(lambda found: _as_text(_value_of(found, variables)), value)
 
 
@@ -52,7 +55,6 @@ def _value_of(reference: re.Match[str], variables: Mapping[str, Any]) -> Any:
         return "$"
     if name in variables:
         return default if variables[name] == "" and default is not None else variables[name]
-    # An empty one is refused too, or "${DATA}/store" would lie at the root of the disk.
     if value := os.environ.get(name):
         return value
     if default is None:

@@ -201,7 +201,7 @@ def dask_setup(scheduler):
     address = start("scheduler", "--preload", dies)
     start("worker")
     arguments = ("train", small_store, "--out", tmp_path / "model.rmo", "--scheduler", address)
-    done = rmo(*arguments, code=1, env=os.environ | {"RMO_CLUSTER_WAIT": "20"})
+    done = rmo(*arguments, code=1)
     assert f"Error: The scheduler at {address} went away" in done.stderr
 
 

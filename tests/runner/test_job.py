@@ -35,6 +35,7 @@ VALIDATE = TRAIN.replace("train", "validate")
         (TRAIN.replace('"."', '"absent.zarr"'), "absent.zarr, and no step before makes it"),
         (TRAIN.replace("model.rmo", "."), "over its own input"),
         (TRAIN.replace('"."', '"${RMO_UNSET}/store"'), 'no variable "RMO_UNSET"'),
+        (TRAIN.replace("model", "${RMO_UNSET:-}/model"), "at the root of the disk"),
         (TRAIN.replace('"."', '"${store"'), "Write ${NAME}"),
         (TRAIN + TRAIN, 'Another step is called "train"'),
         (TRAIN + TRAIN + 'name = "again"', "model.rmo too"),
@@ -111,6 +112,18 @@ def test_variables_come_from_the_caller_then_the_file_then_the_environment(
     }
     with pytest.raises(InputError, match='did you mean "folds"'):
         load_job(job, {"fold": "3"})
+
+
+def test_a_step_may_read_what_another_will_put_in_a_linked_folder(job_file, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "data").symlink_to("disk")
+    job = job_file("""
+        step = [
+          { run = "fetch", accessions = "GSE1", out = "data" },
+          { run = "ingest", files = "data/GSE1", store = "store" },
+        ]
+    """)
+    assert load_job(job).steps[1].inputs == [str(tmp_path / "disk" / "GSE1")]
 
 
 def test_a_file_saved_on_windows_reads_the_same(job_file):

@@ -163,7 +163,7 @@ def test_the_study_of_tang_et_al(probes, archives):
         isoforms = {"data_type": "Isoform Expression Quantification", "ending": "mirnas.txt"}
         add_project(archives, project, simulate_mirna(seed=number, **sizes), number, **isoforms)
 
-    run("tang", projects=projects[:3], folds=2, settings={"trees": 10})
+    run("tang", projects=projects[:3], folds=2, settings={"trees": 10, "inner_folds": 2})
 
     assert accuracies("tang/mirna-validation")["mmcop"] > 0.8
     assert accuracies("tang/methylation-validation")[["mmcop-mrmd", "mmcop-pca"]].min() > 0.8

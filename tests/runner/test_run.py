@@ -58,7 +58,7 @@ VALIDATE = """
     model = "${out}/model.rmo"
     out = "${out}/validation"
 """
-PROCESSES = multiprocessing.get_context("forkserver")
+LOADED = ("rmo_dask", "sklearn", "zarr", __name__)  # once, for all the runs that are killed
 
 
 def write_cohort(folder, seed=0):
@@ -266,21 +266,23 @@ def killed_at(effect, folder):
     run_job("job.toml", variables={"trees": 4})
 
 
-def test_a_kill_at_any_stage_leaves_all_whole_and_a_rerun_finishes(job, job_file, tmp_path):
+def killed_at_each_stage():
     """The killed run adds to a store and replaces results, so there is something to lose."""
-    job = job_file(JOB + VALIDATE)
+    without_pages(pytest.MonkeyPatch())
+    job, tmp_path = "job.toml", Path.cwd()
     ran(job)
     before, saved = results(), tmp_path.with_name(f"{tmp_path.name}-saved")
     write_cohort(Path("data"), seed=1)
     shutil.copytree(tmp_path, saved)
     ran(job, {"trees": 4})
     after, stages = results(), set()
-    PROCESSES.set_forkserver_preload([__name__, "sklearn.ensemble", "rmo_dask.steps.validate"])
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([name for name in sys.modules if name.startswith(LOADED)])
     for effect in itertools.count():
         for name in ("out", "job.run", "cohorts.zarr"):
             shutil.rmtree(name)
             shutil.copytree(saved / name, name)
-        process = PROCESSES.Process(target=killed_at, args=(effect, tmp_path))
+        process = processes.Process(target=killed_at, args=(effect, tmp_path))
         process.start()
         process.join()
         if process.exitcode == 0:
@@ -294,6 +296,11 @@ def test_a_kill_at_any_stage_leaves_all_whole_and_a_rerun_finishes(job, job_file
         assert finished.isdisjoint(ran(job, {"trees": 4}))
         assert results() == after
     assert stages == {"ingest", "train", "predict", "validate"}
+
+
+def test_a_kill_at_any_stage_leaves_all_whole_and_a_rerun_finishes(job, job_file):
+    job_file(JOB + VALIDATE)
+    in_child([], killed_at_each_stage)  # whose fork server no other test has started
 
 
 def on_a_filling_disk(disk):
