@@ -17,6 +17,12 @@ def command() -> None:
 @click.argument("sheet")
 @options.label_column
 @options.label_map
+@click.option(
+    "--clear",
+    multiple=True,
+    metavar="COLUMN",
+    help="Blank this column where a listed sample has no value in the sheet. May be repeated.",
+)
 def relabel(**arguments: Any) -> None:
     """Correct sample columns from a sheet. Blank cells and unlisted samples stay as they are."""
     from rmo_dask.steps.store import relabel

@@ -1,5 +1,7 @@
 """Sample columns as a store keeps them: text with "" for unknown, numbers with NaN, or flags."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,7 @@ from rmo_dask.cube.schema import (
 )
 
 # Names that a Dataset already uses for something else.
-_TAKEN = {"sample", INTENSITY, DETECTION_P, DEPTH, *PROBE_COLUMNS} | {
+TAKEN = {"sample", INTENSITY, DETECTION_P, DEPTH, *PROBE_COLUMNS} | {
     name for assay in ASSAYS.values() for name in (assay.variable, assay.dim)
 }
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "empty"}
@@ -23,7 +25,7 @@ _NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "empty"}
 def tidy(samples: pd.DataFrame) -> pd.DataFrame:
     """The table with one of the three kinds in each column, under names that are free."""
     columns = {
-        f"sample_{name}" if name in _TAKEN else str(name): _tidied(column)
+        f"sheet_{name}" if name in TAKEN else str(name): _tidied(column)
         for name, column in samples.items()
     }
     return pd.DataFrame(columns, index=pd.Index(samples.index.map(str), object, name="sample"))
@@ -54,6 +56,22 @@ def differing(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     """Which cells of `after` read otherwise in `before`."""
     old = before.reindex(index=after.index, columns=after.columns)
     return after.astype(object).map(_text) != old.astype(object).map(_text)
+
+
+def label_key(label: str) -> str:
+    """The same for names that differ only by case, spaces or a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
+def respelt(given: pd.DataFrame, settled: pd.DataFrame) -> pd.DataFrame:
+    """`given` with each label, cohort, platform and patient spelt as in `settled`, or else as it
+    first is. Two spellings would be two classes, or one patient on both sides of a validation."""
+    given = given.copy()
+    for name in given.columns.intersection(TEXT_COLUMNS):
+        known = settled[name].dropna().unique() if name in settled else []
+        spellings = {label_key(text): text for text in [*known, *given[name].unique()][::-1]}
+        given[name] = [spellings[label_key(text)] for text in given[name]]
+    return given
 
 
 def _tidied(column: pd.Series) -> np.ndarray:

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import pandas as pd
 
+NO_VALUES = "0" * 16  # the fingerprint of a sample whose values are all missing
 _MISSING = np.float32(-np.inf)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.manifest import Part
-from rmo_dask.cube.parts import FLOAT, UNPLACED
-from rmo_dask.cube.schema import Assay
+from rmo_dask.cube.parts import FLOAT
+from rmo_dask.cube.schema import UNPLACED, Assay
 
 CHUNK_BYTES = 8_000_000
 

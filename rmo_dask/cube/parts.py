@@ -13,11 +13,10 @@ import pandas as pd
 
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import PARTS, Manifest, Part, latest
-from rmo_dask.cube.schema import PROBE_COLUMNS, Assay
+from rmo_dask.cube.schema import UNPLACED, Assay
 from rmo_dask.runtime.errors import InputError, SetupError
 
 FLOAT = np.dtype("<f4")
-UNPLACED = {name: -1 if name == "position" else "" for name in PROBE_COLUMNS}
 
 
 class PartReplacedError(SetupError):

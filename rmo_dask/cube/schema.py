@@ -40,6 +40,7 @@ QC_FAILURE = "qc_failure"  # why the sample failed quality control; "" if it pas
 # Coordinates on `cpg`, where there is an annotation: "" or -1 for a probe that it does not place.
 # Chromosomes are "1" to "22", "X" and "Y"; positions are 0-based; `design` is "I" or "II".
 PROBE_COLUMNS = ("chromosome", "position", "gene", "design")
+UNPLACED: dict[str, str | int] = dict(zip(PROBE_COLUMNS, ("", -1, "", ""), strict=True))
 AUTOSOMES = tuple(str(number) for number in range(1, 23))
 
 # The attribute of an opened store that holds its manifest's number.

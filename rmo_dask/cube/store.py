@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rmo_dask.cube.fingerprints import NO_VALUES
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import Manifest, Part, current
 from rmo_dask.cube.parts import (
@@ -46,11 +47,9 @@ def open_store(path: Location, *, where: str | None = None) -> xr.Dataset:
 
 def _opened(store: Folder, manifest: Manifest, where: str | None) -> xr.Dataset:
     check_workers_see(store, manifest)
-    samples, places, assay = (
-        with_standard_columns(manifest.samples),
-        manifest.places,
-        manifest.assay,
-    )
+    samples = with_standard_columns(manifest.samples)
+    places, assay = manifest.places, manifest.assay
+    samples["patient"] = _patients(samples["patient"], places["fingerprint"])
     if where is not None:
         positions = chosen(samples, where)
         samples, places = samples.iloc[positions], places.iloc[positions]
@@ -79,6 +78,18 @@ def _opened(store: Folder, manifest: Manifest, where: str | None) -> xr.Dataset:
             },
         },
         attrs={STORE_VERSION: manifest.version},
+    )
+
+
+def _patients(stated: pd.Series, prints: pd.Series) -> pd.Series:
+    """Studies reuse each other's arrays under new names. A copy with no patient takes that of the
+    other copies, or the first one's name, so that no model is tested on what it was trained on."""
+    copies = prints[prints.duplicated(keep=False) & (prints != NO_VALUES)]
+    named = stated.where(stated != "")
+    theirs = named[copies.index].groupby(copies).transform("first")
+    firsts = copies.index.to_series().groupby(copies).transform("first")
+    return stated.mask(
+        stated == "", theirs.where(theirs.notna(), firsts).reindex(stated.index, fill_value="")
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from rmo_dask.cube.columns import differing, tidy
+from rmo_dask.cube.columns import differing, respelt, tidy
 from rmo_dask.cube.fingerprints import sealed
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.leases import EXPIRY_SECONDS, writers
@@ -31,6 +31,7 @@ def revise_columns(
     def revised(_: Transaction, base: Manifest) -> Manifest | None:
         nonlocal changed
         samples = tidy(revise(base.samples.copy())).loc[base.samples.index]
+        samples = respelt(samples, samples.mask(differing(base.samples, samples)))
         changed = differing(base.samples, samples)
         return replace(base, samples=samples) if changed.any(axis=None) else None
 

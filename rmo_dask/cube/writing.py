@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.columns import differing, is_stated, overlaid, stacked
+from rmo_dask.cube.builds import refuse_moved_probes
+from rmo_dask.cube.columns import differing, is_stated, overlaid, respelt, stacked
 from rmo_dask.cube.fingerprints import feature_keys, fingerprints, sealed
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import Manifest, Part, latest, places_table
@@ -84,7 +85,7 @@ class Addition:
             raise InputError("There are no samples to store.")
         held = given.index.isin(standing.places.index)
         new = given.index.isin(self._places.index)
-        _warn_of_differences(standing.samples, given[held & ~new])
+        _warn_of_differences(standing.samples, respelt(given[held & ~new], standing.samples))
         if not held.all():
             log.warning(
                 "Left out, because they were withdrawn from this store: %s. "
@@ -158,6 +159,7 @@ class Addition:
         ]
         self._keep_only(new, base.assay)
         parts = (*self._parts, *self._annotation_parts(base, given.index))
+        given = respelt(given, base.samples)
         told = without_quality(given)
         gaps = ~is_stated(base.samples.reindex(index=told.index, columns=told.columns))
         samples = overlaid(base.samples, told.astype(object).where(gaps))
@@ -184,17 +186,26 @@ class Addition:
         self._places = pd.concat([kept.drop(moved.index), moved])
 
     def _annotation_parts(self, base: Manifest, names: pd.Index) -> list[Part]:
-        """Parts without samples, to place the known samples' probes that the store does not."""
+        """Parts without samples, to place the known samples' probes that the store does not.
+
+        An annotation that would move the store's probes is refused.
+        """
         store, added = self._change.store, []
         homes = set(base.places["part"][base.places.index.isin(names)])
+        known = [part for part in base.parts if part.name in homes]
+        met = {(part.feature_list, part.annotation) for part in base.parts if part.annotation}
+        novel = [p for p in self._parts if met and (p.feature_list, p.annotation) not in met]
         try:
-            lists = feature_lists(store, [p for p in base.parts if p.name in homes], base.assay)
-            for features in lists.values():
+            lists = feature_lists(store, [*known, *novel], base.assay)
+            for key, features in lists.items():
                 if (offered := self._annotate(features)) is None:
                     continue
                 held = read_annotation(store, base, features, lists)
-                lacking = True if held is None else held["chromosome"].to_numpy() == ""
-                if (lacking & (offered["chromosome"].to_numpy() != "")).any():
+                gains = offered["chromosome"].to_numpy() != ""
+                if held is not None:
+                    refuse_moved_probes(held, offered, str(store))
+                    gains &= held["chromosome"].to_numpy() == ""
+                if gains.any() and any(part.feature_list == key for part in known):
                     added.append(self._change.new_part(base.assay, features, ()).finish(offered))
         except PartReplacedError:
             return self._annotation_parts(latest(store) or base, names)

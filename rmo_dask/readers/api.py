@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.columns import respelt
 from rmo_dask.cube.samples import with_standard_columns
-from rmo_dask.cube.schema import METHYLATION
 from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.runtime.errors import InputError, listing
 from rmo_dask.runtime.locations import Location
-from rmo_dask.sources.annotation import annotation_for
+from rmo_dask.sources.annotation import annotate
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,11 +38,7 @@ def read(
     paths = [file] if isinstance(file, str | os.PathLike) else file
     options = ReadOptions(samples, label_column, label_map, annotation, genome)
     batch = _joined(list(read_files(paths, options, replicates=False)))
-    cube = batch.to_cube()
-    probes = annotation_for(batch.features, annotation) if batch.assay == METHYLATION else None
-    if probes is None:
-        return cube
-    return cube.assign_coords({name: ("cpg", column.to_numpy()) for name, column in probes.items()})
+    return annotate(batch.to_cube(), annotation)
 
 
 def _joined(batches: list[Batch]) -> Batch:
@@ -85,4 +81,4 @@ def _samples(batches: list[Batch]) -> pd.DataFrame:
         )
     for name in table.columns[table.dtypes == "object"]:
         table[name] = table[name].where(table[name].notna(), "")
-    return with_standard_columns(table).drop(columns="qc_failure")
+    return respelt(with_standard_columns(table), table[:0]).drop(columns="qc_failure")

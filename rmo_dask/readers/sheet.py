@@ -49,6 +49,10 @@ class Sheet:
         """The same samples with the sheets' columns. A blank cell changes nothing."""
         return self._described(samples, dict(enumerate(self.listings)), "", rename=False)
 
+    def lists(self, names: pd.Index) -> np.ndarray:
+        """Which of the samples that have been described had a row."""
+        return np.array([self._seen[name] for name in names], bool)
+
     def superseded(self, sources: Sequence[Source]) -> set[Path]:
         """The files to leave out so that each sample is read once."""
         repeats = set(barcodes.superseded(source.path.name for source in sources))

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pandas as pd
 
 from rmo_dask.cube import schema
+from rmo_dask.cube.columns import TAKEN, label_key
 from rmo_dask.readers import sheet_values as values
 from rmo_dask.readers.sheet_grid import Grid
 from rmo_dask.runtime.errors import InputError, listing, unknown
@@ -23,13 +24,7 @@ _PERHAPS_TYPE = (
 _PERHAPS_EVENT = ("os", "event", "dead", "death", "deceased")
 _CASE_OR_NOT = r"(?i)case|control|yes|no|true|false|[01yn]?"
 _PREPARATION = r"(?i)ffpe|ff|(fresh|snap)?[ _-]?(frozen)?|g?dna|rna|tissue|biopsy|resection"
-_RESERVED = {
-    *("sample", schema.INTENSITY, schema.DETECTION_P, schema.DEPTH),
-    *(name for assay in schema.ASSAYS.values() for name in (assay.variable, assay.dim)),
-    *schema.PROBE_COLUMNS,
-    *schema.TEXT_COLUMNS,
-    *schema.NUMBER_COLUMNS,
-}
+_RESERVED = {*TAKEN, *schema.TEXT_COLUMNS, *schema.NUMBER_COLUMNS}
 
 
 def sample_columns(
@@ -76,8 +71,8 @@ def _labels(
             raise InputError(f"{grid.name}: {unknown('column', label_column, grid.cells)}")
     if header is None:
         return None
-    present = set(grid.cells[header].map(values.label_key))
-    if unused := [old for old in label_map or {} if values.label_key(old) not in present]:
+    present = set(grid.cells[header].map(label_key))
+    if unused := [old for old in label_map or {} if label_key(old) not in present]:
         log.warning("%s has no label %s for --label-map to rename.", grid.name, listing(unused))
     return values.tidy_labels(grid.cells[header], label_map).rename(header)
 

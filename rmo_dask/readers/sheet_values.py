@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from rmo_dask.cube.columns import label_key
 from rmo_dask.cube.schema import METASTASIS, NORMAL, TUMOUR
 from rmo_dask.readers.text import number
 
@@ -104,10 +105,6 @@ def tidy_labels(labels: pd.Series, label_map: Mapping[str, str] | None = None) -
     ]
     spelling = {label_key(label): label for label in ranked}
     return pd.Series([spelling[label_key(label)] for label in mapped], labels.index, object)
-
-
-def label_key(label: str) -> str:
-    return " ".join(_plain(label).split()).rstrip(".")
 
 
 def _plain(text: str) -> str:

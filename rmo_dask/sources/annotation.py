@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.schema import METHYLATION, PROBE_COLUMNS
+from rmo_dask.cube.schema import METHYLATION, PROBE_COLUMNS, UNPLACED
 from rmo_dask.runtime.errors import InputError, SetupError, listing
 from rmo_dask.runtime.locations import Location, redact
 from rmo_dask.sources.arrays import ARRAYS, Array, pinned_manifest, warn_once
@@ -14,7 +14,6 @@ from rmo_dask.sources.manifest import given_manifest
 if TYPE_CHECKING:
     import xarray as xr
 
-_UNPLACED: dict[str, str | int] = {"chromosome": "", "position": -1, "gene": "", "design": ""}
 # Arrays lose a few probes between releases of their manifest, and one stray id must not cost
 # the download of every larger array.
 _COVERS = 0.999
@@ -95,6 +94,6 @@ def _look_up(manifest: pd.DataFrame, probes: pd.Index) -> tuple[pd.DataFrame, np
     found = rows >= 0
     columns = {
         name: np.where(found, manifest[name].to_numpy()[rows], blank)
-        for name, blank in _UNPLACED.items()
+        for name, blank in UNPLACED.items()
     }
     return pd.DataFrame(columns, index=probes), found

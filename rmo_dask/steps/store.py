@@ -8,8 +8,9 @@ import pandas as pd
 from rmo_dask.cube import upkeep
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import current
+from rmo_dask.cube.writing import without_quality
 from rmo_dask.readers.sheet import read_sheet
-from rmo_dask.runtime.errors import counted, listing
+from rmo_dask.runtime.errors import counted, listing, unknown
 from rmo_dask.runtime.locations import Location, redact
 
 log = logging.getLogger(__name__)
@@ -21,18 +22,32 @@ def relabel(
     *,
     label_column: str | None = None,
     label_map: Mapping[str, str] | None = None,
+    clear: Sequence[str] = (),
 ) -> None:
-    """Write the sheet's cells over the store's sample columns. A blank cell changes nothing."""
+    """Write the sheet's cells over the store's sample columns. A blank cell changes nothing.
+
+    The columns named in `clear` are first blanked for the samples that the sheet lists.
+    """
     corrections = read_sheet(sheet, label_column=label_column, label_map=label_map)
 
     def revise(samples: pd.DataFrame) -> pd.DataFrame:
         revised = corrections.describe(samples)
         corrections.report()
+        listed = corrections.lists(samples.index)
+        for name in [clear] if isinstance(clear, str) else clear:
+            if name not in (known := without_quality(samples).columns):
+                raise unknown("sample column", name, known)
+            stated = corrections.describe(samples.drop(columns=name)).get(name, "")
+            revised[name] = revised[name].astype(object).mask(listed, stated)
         return revised
 
     manifest, changed = upkeep.revise_columns(store, revise)
     if not changed.any(axis=None):
-        log.info("%s already agrees with %s.", redact(store), redact(sheet))
+        log.info(
+            "%s already agrees with %s. To blank cells, add --clear COLUMN.",
+            redact(store),
+            redact(sheet),
+        )
         return
     for name in changed.columns[changed.any()]:
         log.info("Changed %s of %s.", name, listing(changed.index[changed[name]]))

@@ -226,7 +226,7 @@ def test_columns_of_unlike_kinds_and_reserved_names_are_kept(store):
     table = sample_table(open_store(store))
     assert table["stage"].tolist() == ["2", "IIb", ""]
     assert table["cohort"].tolist() == ["7", "", ""]
-    assert table["sample_gene"].tolist() == ["IDH1", "", "TP53"]
+    assert table["sheet_gene"].tolist() == ["IDH1", "", "TP53"]
     np.testing.assert_equal(table["flag"].to_numpy(), [1, np.nan, 0])
 
 
@@ -281,3 +281,31 @@ def test_a_file_cut_short_is_an_error_and_not_missing_values(store, pattern):
     path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(InputError, match="damaged"):
         open_store(store).load()
+
+
+@pytest.mark.parametrize("samples", [[0], [1]], ids=["known sample", "new sample"])
+def test_an_annotation_that_moves_stored_probes_is_refused(store, samples):
+    cube = small()
+    add_cube(cube.isel(sample=[0], cpg=slice(30)), store)
+    moved = cube.isel(sample=samples, cpg=slice(30 if samples == [0] else None))
+    with pytest.raises(InputError, match=r"30 of the 30 probes.*another genome build"):
+        add_cube(moved.assign_coords(position=moved["position"] + 70_000), store)
+    assert open_store(store).attrs["store_version"] == 1
+    add_cube(moved.assign_coords(position=moved["position"] + 1), store)
+
+
+def test_a_name_spelt_another_way_takes_the_stores_spelling(store):
+    for row, (label, patient) in enumerate([("breast", "P1"), ("Breast.", "p1"), ("lung", "P2")]):
+        one = small().isel(sample=[row])
+        add_cube(one.assign_coords(label=("sample", [label]), patient=("sample", [patient])), store)
+    samples = sample_table(open_store(store))
+    assert samples["label"].tolist() == ["breast", "breast", "lung"]
+    assert samples["patient"].tolist() == ["P1", "P1", "P2"]
+
+
+def test_copies_of_one_measurement_are_one_patient(store):
+    cube = small().isel(sample=[0, 1, 2]).assign_coords(patient=("sample", ["", "P", ""]))
+    add_cube(cube, store)
+    add_cube(cube.isel(sample=[0, 1]).drop_vars("patient").assign_coords(sample=["a", "b"]), store)
+    first = cube["sample"].item(0)
+    assert open_store(store)["patient"].to_numpy().tolist() == [first, "P", "", first, "P"]

@@ -40,3 +40,20 @@ def test_a_sheet_that_matches_no_sample_changes_nothing(store, tmp_path):
     with pytest.raises(InputError, match="nobody"):
         relabel(store, sheet)
     assert open_store(store).attrs["store_version"] == 2
+
+
+def test_a_corrected_label_joins_the_class_that_it_names(store, tmp_path):
+    (sheet := tmp_path / "fix.csv").write_text("sample,label\nS0-0002,Glioma\n")
+    relabel(store, sheet)
+    assert open_store(store)["label"].sel(sample="S0-0002") == "glioma"
+
+
+def test_clearing_blanks_only_the_listed_samples_cells(store, tmp_path):
+    expected = sample_table(open_store(store))
+    expected.loc["S0-0002", ["label", "purity"]] = "", float("nan")
+    expected.loc["S0-0003", ["label", "purity"]] = "liver", float("nan")
+    (sheet := tmp_path / "fix.csv").write_text("sample,label\nS0-0002,\nS0-0003,liver\n")
+    relabel(store, sheet, clear=["label", "purity"])
+    assert sample_table(open_store(store)).equals(expected)
+    with pytest.raises(InputError, match='did you mean "label"'):
+        relabel(store, sheet, clear=["lable"])

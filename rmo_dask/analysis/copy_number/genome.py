@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from rmo_dask.cube.builds import SAME_BUILD, SAME_PLACE
 from rmo_dask.cube.schema import AUTOSOMES, METHYLATION
 from rmo_dask.runtime.errors import InputError, SetupError
 from rmo_dask.sources.arrays import ARRAYS, GENOMES, pinned_manifest
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 
 UNKNOWN_BUILD = "unknown"
 _SHIFT = 32  # a locus is one integer: the chromosome's number, then the position
-_SAME_PLACE = 200  # bases; annotations differ in which end of a probe they give
 _LANDMARK_IDS = ("cg0", "cg1", "cg2")
 _ONE_ANNOTATION = "Ingest the files into a new store, all with the same --annotation."
 
@@ -79,7 +79,7 @@ def genome_of(probes: pd.Series) -> Genome:
 
 def refuse_other_build(samples: pd.Series, controls: pd.Series) -> None:
     agreeing = _agreeing(samples, controls)
-    if len(agreeing) and agreeing.mean() < 0.9:
+    if len(agreeing) and agreeing.mean() < SAME_BUILD:
         raise InputError(
             f"The samples and the controls put {(~agreeing).sum():,} of their {len(agreeing):,} "
             "shared probes in different places, so they seem to be on different genome builds. "
@@ -96,7 +96,7 @@ def _loci(chromosomes: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def _agreeing(probes: pd.Series, others: pd.Series) -> pd.Series:
     """For each of `others` that is among `probes`, whether the two put it in the same place."""
     rows = probes.index.get_indexer(others.index)
-    return (others[rows >= 0] - probes.to_numpy()[rows[rows >= 0]]).abs() <= _SAME_PLACE
+    return (others[rows >= 0] - probes.to_numpy()[rows[rows >= 0]]).abs() <= SAME_PLACE
 
 
 def _build(probes: pd.Series) -> str:
@@ -113,7 +113,7 @@ def _build(probes: pd.Series) -> str:
         agreeing = _agreeing(probes, pd.Series(loci, manifest.index)[loci >= 0])
         if len(agreeing) < 20:
             break
-        if agreeing.mean() >= 0.9 and not _stand_apart(probes, agreeing.index):
+        if agreeing.mean() >= SAME_BUILD and not _stand_apart(probes, agreeing.index):
             return build
         # Under 5% of the probes have the same position in both builds.
         if agreeing.mean() >= 0.2:
