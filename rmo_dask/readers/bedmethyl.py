@@ -31,6 +31,9 @@ _FIRST_ROW = re.compile(
     + rb"[^\r\n]*",
     re.MULTILINE,
 )
+# A line with a strand and two positions is a row, however damaged the rest, and never a title.
+_ANY_ROW = re.compile(rb'^[^#\r\n]*?([\t,; ])"?[-+.]"?\1"?\d+"?\1"?\d+', re.MULTILINE)
+_CONTIG = re.compile(r"[\w.:|*+#/-]+")
 _CHROMOSOME, _START, _CODE, _STRAND, _READS, _PERCENT, _MODIFIED = "0 1 3 5 9 10 11".split()  # noqa: SIM905
 _MODKIT_COLUMNS = 18
 _HYDROXY = {"h", "5hmc", "hmc", "76792"}
@@ -97,7 +100,8 @@ def _dialect(head: bytes) -> _Dialect | None:
     line = re.sub(rb'"[^"]*"', b"0", row[0])
     spaces = separator == "\t" and re.search(rb"\t\d+ [\w.]+[^\t]*$", line) is not None
     columns = (line.replace(b" ", b"\t") if spaces else line).count(row[1]) + 1
-    return _Dialect(row.start(), separator, columns, spaces) if columns > int(_PERCENT) else None
+    start = (_ANY_ROW.search(head, 0, row.start()) or row).start()
+    return _Dialect(start, separator, columns, spaces) if columns > int(_PERCENT) else None
 
 
 def _scan(source: Source, sites: Sites) -> Iterator[_Found]:
@@ -159,9 +163,7 @@ def _at_sites(block: bytes, dialect: _Dialect, sites: Sites, source: Source) -> 
     table = _parsed(block, dialect, source)
     if table[_START].null_count:
         table = table.filter(table[_START].is_valid())
-    chromosomes = table[_CHROMOSOME].combine_chunks()
-    names = [chromosome_of(name.strip()) for name in chromosomes.dictionary.to_pylist()]
-    keys = Sites.origins(names)[chromosomes.indices.to_numpy()] + table[_START].to_numpy()
+    keys = _origins(table[_CHROMOSOME].combine_chunks(), source) + table[_START].to_numpy()
     # A block holds far fewer sites than rows, so the sites are looked for among the rows.
     order = np.argsort(keys, kind="stable")
     keys = keys[order]
@@ -175,6 +177,18 @@ def _at_sites(block: bytes, dialect: _Dialect, sites: Sites, source: Source) -> 
     return _Found(
         _counts(table.take(order[at]), site, keys[at] > sites.keys[site], source), flanked
     )
+
+
+def _origins(chromosomes: pa.DictionaryArray, source: Source) -> np.ndarray:
+    names = [name.strip() for name in chromosomes.dictionary.to_pylist()]
+    codes = chromosomes.indices.to_numpy()
+    for code, name in enumerate(names):
+        if not _CONTIG.fullmatch(name) and code in codes:
+            raise InputError(
+                f"{source.name} has a row that starts with {name[:40]!r}, which is not the name "
+                "of a chromosome. The file may be damaged."
+            )
+    return Sites.origins([chromosome_of(name) for name in names])[codes]
 
 
 def _counts(table: pa.Table, site: np.ndarray, minus: np.ndarray, source: Source) -> pd.DataFrame:

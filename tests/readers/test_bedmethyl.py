@@ -177,3 +177,16 @@ def test_real_arrays_resampled_as_reads_get_their_tissue_or_no_call(data, tmp_pa
             called[depth] += call == label
     assert called[1] == 0
     assert called[30] >= 2
+
+
+@pytest.mark.parametrize("line", [0, 2])
+@pytest.mark.parametrize("name", ["ch r1", "", "chr1;"])
+def test_a_row_with_a_damaged_chromosome_is_refused(saved, line, name):
+    lines = [[name, *cells[1:]] if at == line else cells for at, cells in enumerate(LINES)]
+    with pytest.raises(InputError, match="not the name of a chromosome"):
+        saved("\n".join(map("\t".join, lines)).encode())
+
+
+def test_a_damaged_first_row_is_not_taken_for_a_title(saved):
+    with pytest.raises(InputError, match="not bedMethyl"):
+        saved(PILEUP.replace("\t99\t", "\t9x\t", 1).encode())
