@@ -3,8 +3,9 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rmo_dask.runtime.errors import InputError
@@ -32,10 +33,13 @@ def output_file(target: Location, *, overwrite: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def output_folder(target: Location, *, overwrite: bool = False) -> Iterator[Path]:
+def output_folder(
+    target: Location, *, overwrite: bool = False, optional: Sequence[str] = ()
+) -> Iterator[Path]:
     """A local folder to fill, whose files move into `target` when the block ends without error.
 
-    With `overwrite`, files of the same names are replaced and all others stay.
+    With `overwrite`, files of the same names are replaced and all others stay, but for those that
+    match the `optional` patterns: left by an earlier run, they would pass for this one's.
     """
     fs, path = filesystem(target)
     if fs.isfile(path):
@@ -45,9 +49,15 @@ def output_folder(target: Location, *, overwrite: bool = False) -> Iterator[Path
         raise _taken(target)
     with _staging(target, Path(path)) as folder:
         yield folder
-        for staged in sorted(file for file in folder.rglob("*") if file.is_file()):
-            name = staged.relative_to(folder).as_posix()
+        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        names = [file.relative_to(folder).as_posix() for file in files]
+        for staged, name in zip(files, names, strict=True):
             _publish(staged, f"{os.fspath(target).rstrip('/')}/{name}")
+    depth = 1 + max((pattern.count("/") for pattern in optional), default=0)
+    for file in fs.find(path, maxdepth=depth) if held and optional else ():
+        name = file.removeprefix(f"{path.rstrip('/')}/")
+        if any(fnmatchcase(name, pattern) for pattern in optional) and name not in names:
+            fs.rm_file(file)
 
 
 def _taken(target: Location) -> InputError:

@@ -44,7 +44,7 @@ def cnv(
     serve as controls.
     """
     old_bins = f"{os.fspath(out).rstrip('/')}/{BINS}"
-    with output_folder(out, overwrite=overwrite) as folder:
+    with output_folder(out, overwrite=overwrite, optional=["plots/*.svg"]) as folder:
         replacing = _holds_bins(old_bins)
         cube = open_store(store, where=where)
         intensities(cube, f"The samples of {redact(store)}")

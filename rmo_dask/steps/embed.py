@@ -19,6 +19,8 @@ from rmo_dask.runtime.outputs import output_folder
 from rmo_dask.runtime.tables import is_parquet, separator
 from rmo_dask.steps.plotting import store_palette
 
+_PLOTS = ("tsne_*.svg", "umap_*.svg")
+
 
 def embed(
     store: Location,
@@ -37,7 +39,7 @@ def embed(
     overwrite: bool = False,
 ) -> Embedding:
     """Lay the samples out in two dimensions, and plot them in each colouring."""
-    with output_folder(out, overwrite=overwrite) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
         result = api.embed(
             open_store(store, where=where),
             method,

@@ -15,6 +15,8 @@ from rmo_dask.runtime.locations import Location
 from rmo_dask.runtime.outputs import output_folder
 from rmo_dask.steps.plotting import store_palette
 
+_PLOTS = ("heat_map.svg", "boxes.svg", "correlations.svg", "enrichment.svg")
+
 
 def markers(
     store: Location,
@@ -29,7 +31,7 @@ def markers(
     overwrite: bool = False,
 ) -> Markers:
     """List each class's markers, and perhaps their gene sets and links to a second store."""
-    with output_folder(out, overwrite=overwrite) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
         result = api.markers(
             open_store(store, where=where),
             None if model is None else load_model(model),

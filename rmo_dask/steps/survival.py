@@ -12,6 +12,8 @@ from rmo_dask.runtime.locations import Location
 from rmo_dask.runtime.outputs import output_folder
 from rmo_dask.steps.plotting import store_palette
 
+_PLOTS = ("groups.svg", "hazards.svg")
+
 
 def survival(
     store: Location,
@@ -27,7 +29,7 @@ def survival(
     overwrite: bool = False,
 ) -> Survival:
     """Compare survival between a model's calls, or between the values of a column."""
-    with output_folder(out, overwrite=overwrite) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
         result = api.survival(
             open_store(store, where=where),
             by=by,

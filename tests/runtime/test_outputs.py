@@ -55,3 +55,15 @@ def test_credentials_are_taken_out_of_urls():
 def test_a_missing_extra_names_its_install_command():
     with pytest.raises(SetupError, match=r'pip install ".\[web\]"'):
         import_extra("no_such_package", "web")
+
+
+def test_overwriting_removes_the_optional_files_that_were_not_made_again(tmp_path):
+    (out := tmp_path / "run [1]").mkdir()
+    for name in ("plot_a.svg", "plot_b.svg", "mine.svg"):
+        (out / name).write_text("old")
+    with output_folder(out, overwrite=True, optional=["plot_*.svg", "more/*.svg"]) as staged:
+        (staged / "plot_a.svg").write_text("new")
+    assert {file.name: file.read_text() for file in out.iterdir()} == {
+        "plot_a.svg": "new",
+        "mine.svg": "old",
+    }
