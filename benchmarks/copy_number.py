@@ -1,5 +1,6 @@
 """Copy number of simulated 450K samples, at the real probes' positions."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ def run(size: Size, scratch: Path) -> list[Figure]:
                 time_call(lambda batch=batch: profiles(batch, controls), 3),
                 target="1 s",
             ),
-            _segmenting(profile, kind, scratch),
+            _segmenting(profile, kind, scratch, with_r=size == "full"),
         ]
     plotting = time_call(lambda: to_svg(genome_plot(profile)), 2)
     command = time_rmo("cnv", store, "--out", scratch / "cnv")
@@ -59,17 +60,17 @@ def run(size: Size, scratch: Path) -> list[Figure]:
     ]
 
 
-def _segmenting(profile: Profile, kind: str, scratch: Path) -> Figure:
+def _segmenting(profile: Profile, kind: str, scratch: Path, *, with_r: bool) -> Figure:
     bins = profile.bins.table().assign(value=profile.log2_ratio).dropna()
+    work = f"Segment its {len(bins):,} {kind} bins"
+    cost = time_call(lambda: segment(bins["value"].to_numpy(), bins["chromosome"].to_numpy()), 3)
+    if not (with_r and shutil.which("Rscript")):
+        return Figure(work, cost)
     bins.to_csv(scratch / "bins.csv", index=False)
     (scratch / "dnacopy.R").write_text(_DNACOPY)
     time_process("Rscript", scratch / "dnacopy.R", scratch / "bins.csv", scratch / "seconds")
-    return Figure(
-        f"Segment its {len(bins):,} {kind} bins",
-        time_call(lambda: segment(bins["value"].to_numpy(), bins["chromosome"].to_numpy()), 3),
-        "DNAcopy, less R's start-up",
-        float((scratch / "seconds").read_text()),
-    )
+    seconds = float((scratch / "seconds").read_text())
+    return Figure(work, cost, "DNAcopy, less R's start-up", seconds)
 
 
 def _cohort(annotation: pd.DataFrame, kinds: list[str], wave: float = 0, seed: int = 0) -> Batch:
