@@ -34,7 +34,7 @@ def run(size: Size, scratch: Path) -> list[Figure]:
             )
             for work, paths in uploads.items()
         ]
-        return [*figures, *_crowd(http, figures[0].cost.seconds)]
+        return [*figures, *_crowd(http)]
 
 
 @contextmanager
@@ -56,8 +56,9 @@ def _upload(http: httpx.Client, paths: list[Path]) -> None:
     http.post("/api/predict", files=files, data={"reports": True}).raise_for_status().json()
 
 
-def _crowd(http: httpx.Client, alone: float) -> list[Figure]:
+def _crowd(http: httpx.Client) -> list[Figure]:
     checks = []
+    in_turn = time_call(lambda: [_upload(http, [ARRAY]) for _ in range(_AT_ONCE)])
 
     def crowd() -> None:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -68,6 +69,6 @@ def _crowd(http: httpx.Client, alone: float) -> list[Figure]:
             upload.result()
 
     return [
-        Figure(f"{_AT_ONCE} uploads at once", time_call(crowd), "one by one", _AT_ONCE * alone),
+        Figure(f"{_AT_ONCE} uploads at once", time_call(crowd), "one by one", in_turn.seconds),
         Figure("The slowest health check meanwhile", Cost(max(checks))),
     ]

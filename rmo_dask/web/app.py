@@ -39,7 +39,7 @@ def create_app(shelf: Shelf, workers: Workers, token: str | None) -> FastAPI:
         redoc_url=None,
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={RequestValidationError: _refuse_field},
+        exception_handlers={RequestValidationError: _refuse_field, 400: _refuse_body},
     )
     app.add_middleware(Guard, token=token, limits=workers.limits)
     app.include_router(router(shelf, workers))
@@ -76,6 +76,12 @@ async def _refuse_field(request: Request, error: RequestValidationError) -> Resp
     if "files" in first["loc"]:
         raise Refusal(422, 'Send files as the form field "files", as in: curl -F files=@FILE')
     raise Refusal(422, f'The field "{first["loc"][-1]}" is wrong. {first["msg"]}.')
+
+
+async def _refuse_body(request: Request, error: Exception) -> Response:
+    if isinstance(error.__cause__, OSError):  # a full disk is the server's fault, not the form's
+        raise error.__cause__
+    raise Refusal(400, f"The form cannot be read. {getattr(error, 'detail', '')}")
 
 
 def _with_token(document: dict[str, Any]) -> dict[str, Any]:

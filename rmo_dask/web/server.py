@@ -52,6 +52,8 @@ def serve(
     """Serve until interrupted. The token is RMO_TOKEN, since a command line is public."""
     token = _token()
     with _bound(host, port, local_only=token is None) as listener:
+        # asyncio sets this only on sockets of its own. Without it each response waits 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         remove_abandoned()
         given = None if annotation is None else os.fspath(annotation)
         if given is not None:

@@ -161,16 +161,22 @@ def test_a_full_server_says_so_and_a_sender_who_leaves_takes_the_upload_along(lo
     assert locked.predict(("a.tsv", samples(1))).status_code == 200
 
 
-def test_a_worker_that_dies_costs_one_answer(locked):
-    assert locked.predict(("a.tsv", samples(1))).status_code == 200
-    with workers_paused(locked) as (worker,), sending(locked, START + samples(1) + END) as sender:
-        eventually(lambda: list(locked.folder.glob("tmp/*/Doe.tsv")))
-        worker.kill()
-        status = sender.recv(100).split()[1]
-    assert status in (b"500", b"200")  # 200 if it died before it was handed the upload
-    assert locked.predict(("a.tsv", samples(1))).status_code == 200
-    assert "Doe" not in locked.log()
-    assert not locked.leftovers()
+@pytest.mark.skipif(not psutil.LINUX, reason="limits another process's files")
+def test_a_full_disk_is_reported_to_both_sides_and_leaves_nothing(server, breast):
+    process = psutil.Process(server.process.pid)
+    usual = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (200_000, usual[1]))
+    try:
+        for size in (500_000, 3_000_000):  # the larger is written while it arrives
+            response = server.predict(("Doe.tsv", b"0" * size))
+            assert response.status_code == 500
+            assert "disk" in response.json()["detail"]
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, usual)
+    assert server.log().count("File too large") == 2
+    assert "Doe" not in server.log()
+    eventually(lambda: not server.leftovers())
+    assert server.predict(breast).status_code == 200
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="finds unnamed files through /proc")

@@ -4,18 +4,23 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 
 import anyio
 import psutil
 import pytest
 
+from rmo_dask.models.load import load_model
+from rmo_dask.models.summary import fingerprint
+from rmo_dask.runner.retraining.oversight import rollback
 from rmo_dask.runtime.errors import InputError, SetupError
 from rmo_dask.web.answering import Question
 from rmo_dask.web.limits import Limits, Refusal
 from rmo_dask.web.server import serve
 from rmo_dask.web.shelf import Shelf
 from rmo_dask.web.workers import Workers
-from tests.web.conftest import eventually, serving
+from tests.runner.retraining.site import Site, cohort
+from tests.web.conftest import as_table, eventually, serving
 
 
 def test_it_listens_on_loopback_alone(server):
@@ -67,6 +72,54 @@ def test_work_that_takes_too_long_is_stopped(models, tmp_path):
 
     with pytest.raises(Refusal, match="took over 2 s"):
         anyio.run(ask)
+
+
+def test_a_worker_that_dies_costs_one_answer(models, tmp_path):
+    os.mkfifo(endless := tmp_path / "endless")
+    shelf, workers = Shelf([models / "mirna.rmo"], None, None), Workers(1, Limits(), None)
+    others = psutil.Process().children()
+
+    def kill_the_reader():
+        with endless.open("wb"):  # returns once the worker has opened it
+            (worker,) = set(psutil.Process().children()) - set(others)
+            worker.kill()
+
+    async def ask():
+        served = await shelf.get(None)
+        with pytest.raises(Refusal, match="The server failed"):
+            await workers.ask(served, Question(tmp_path, [endless], None, reports=False))
+        (path := tmp_path / "next.tsv").write_text(served.example)
+        return await workers.ask(served, Question(tmp_path, [path], None, reports=False))
+
+    threading.Thread(target=kill_the_reader, daemon=True).start()
+    assert anyio.run(ask)["predictions"][0]["call"] == "breast"
+
+
+def test_a_registry_is_followed_through_promotion_rollback_and_an_outage(tmp_path):
+    site = Site.new(tmp_path / "data", tmp_path / "probes.tsv")
+    site.deliver("first", cohort(1, 12))
+    site.run()
+    upload = "new.tsv", as_table(cohort(7, 1))
+
+    def current():
+        return fingerprint(load_model(site.registry))
+
+    def answering():
+        answer = server.predict(upload, reports=True).json()
+        assert answer["model"]["version"] in answer["reports"][0]  # the worker's own copy
+        return answer["model"]["version"]
+
+    with serving(tmp_path, "--model", site.registry, "--workers", 1) as server:
+        first = current()
+        assert answering() == first
+        site.deliver("second", cohort(2))
+        site.run()
+        assert answering() == current() != first
+        rollback(site.registry)
+        assert answering() == first
+        (tmp_path / "data").rename(tmp_path / "away")
+        assert answering() == answering() == first
+        assert server.log().count("Cannot follow registry") == 1
 
 
 def test_an_upload_never_waits_for_a_download_and_a_stop_leaves_nothing(data, models, tmp_path):
