@@ -1,11 +1,12 @@
 """Growing scikit-learn's trees in seeded batches on Dask, and flattening them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import dask
 import numpy as np
 from dask.delayed import Delayed
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from rmo_dask.models.forest.trees import Trees
 
@@ -30,13 +31,22 @@ def grow_forest(values: Any, classes: np.ndarray, *, trees: int, seed: int) -> D
 
 
 def grow_trees(values: np.ndarray, classes: np.ndarray, *, trees: int, seed: int) -> Trees:
-    """Breiman's forest, here and now: bootstrap samples, √features tried a split, no pruning."""
-    return flatten(RandomForestClassifier(trees, random_state=seed).fit(values, classes))
+    """Breiman's forest, here and now: bootstrap samples, √features tried a split, no pruning.
+
+    These are RandomForestClassifier's trees. Its own loop resets the warning filters for each
+    tree, which goes wrong when threads share them.
+    """
+    values, count, grown = np.asarray(values, np.float32), len(values), []
+    for own in np.random.RandomState(seed).randint(2**31 - 1, size=trees):
+        drawn = np.bincount(np.random.RandomState(own).randint(0, count, count), minlength=count)
+        grown.append(DecisionTreeClassifier(max_features="sqrt", random_state=own))
+        grown[-1].fit(values, classes, drawn, check_input=False)
+    return flatten(grown)
 
 
-def flatten(forest: RandomForestClassifier) -> Trees:
+def flatten(forest: Iterable[DecisionTreeClassifier]) -> Trees:
     """Flat trees that give the same probabilities as a fitted forest."""
-    return Trees.join([_flat_tree(estimator.tree_) for estimator in forest.estimators_])
+    return Trees.join([_flat_tree(estimator.tree_) for estimator in forest])
 
 
 def _flat_tree(tree: Any) -> Trees:

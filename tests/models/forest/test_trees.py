@@ -24,6 +24,13 @@ def test_flat_trees_give_scikit_learns_probabilities(samples, features, levels, 
     np.testing.assert_allclose(trees.probabilities(tests), forest.predict_proba(tests), atol=1e-12)
 
 
+def test_the_trees_are_those_of_scikit_learns_forest():
+    values, classes = np.random.default_rng(0).random((50, 9)), np.arange(50) % 3
+    expected = flatten(RandomForestClassifier(5, random_state=3).fit(values, classes))
+    grown = grow_trees(values, classes, trees=5, seed=3)
+    np.testing.assert_equal(grown.arrays(), expected.arrays())
+
+
 def test_batches_differ_and_add_up_to_the_forest():
     values = np.random.default_rng(0).random((40, 6))
     trees = grow_forest(values, np.arange(40) % 2, trees=110, seed=0).compute()
