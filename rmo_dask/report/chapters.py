@@ -22,8 +22,8 @@ from rmo_dask.runtime.tables import is_parquet, separator
 _MOST_ROWS = 50
 _MOST_PLOTS = 8
 _MOST_NESTED = 3  # plots of a subfolder, which holds one for each sample
-_TEXT = ("method", "other", "sample", "label", "cohort", "call", "best", "reason", "status")
-_TEXT += ("figure", "note", "held_out", "absent_classes")
+_TEXT = ["method", "other", "sample", "label", "cohort", "call", "best", "reason", "status"]
+_TEXT += ["figure", "note", "held_out", "absent_classes"]
 
 
 @dataclass(frozen=True)

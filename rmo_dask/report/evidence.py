@@ -98,7 +98,8 @@ class EvidenceTables:
         ordered = np.flatnonzero(gaps > 0)
         if len(ordered) > _CANDIDATES:
             ordered = ordered[np.argpartition(-gaps[ordered], _CANDIDATES)[:_CANDIDATES]]
-        left, chosen = ordered[np.argsort(-gaps[ordered], kind="stable")], []
+        left = ordered[np.argsort(-gaps[ordered], kind="stable")]
+        chosen: list[int] = []
         while len(left) and len(chosen) < MOST_PAIRS:
             chosen.append(left[0])
             higher, lower = pairs[:, left[0]]

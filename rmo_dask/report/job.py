@@ -51,7 +51,7 @@ def _step(step: Mapping[str, Any], page_folder: str) -> dict[str, Any]:
     if outputs:
         try:
             body = chapter(step["run"], Made(outputs, result, page_folder))
-        except (OSError, ValueError, SetupError) as error:  # a later step may have moved them
+        except (OSError, KeyError, ValueError, SetupError) as error:  # changed since the step
             warnings.append(f"Its outputs could not be shown: {redact(str(error))}")
     stores = {f"version of {place}": number for place, number in step["store_versions"].items()}
     return {

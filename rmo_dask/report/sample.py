@@ -101,6 +101,7 @@ class SampleReports:
         return {
             "bars": scores[:drawn],
             "shared": math.isclose(evidence.scores.sum(), 1, abs_tol=1e-4),
+            "outscored": evidence.scores.max() > evidence.scores[row["best"]] + 0.005,
             "others": scores[drawn:],
             "evidence": self._tables.sections(evidence, values, row["best"], genes),
         }

@@ -131,7 +131,8 @@ def readable(table: pd.DataFrame) -> str:
     )
     rows = [list(map(_printable, row)) for row in (shown.columns, *shown.to_numpy())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    room, lines = shutil.get_terminal_size((100, 24)).columns, []
+    room = shutil.get_terminal_size((100, 24)).columns
+    lines: list[str] = []
     for *cells, reason in rows:
         start = "  ".join(map(str.ljust, cells, widths))
         if len(line := f"{start}  {reason}".rstrip()) <= room or not lines:

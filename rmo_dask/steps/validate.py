@@ -20,6 +20,9 @@ from rmo_dask.runtime.outputs import output_folder
 
 log = logging.getLogger(__name__)
 
+_PLOTS = ["accuracy_by_*.svg", "confusion_*.svg", "methods.svg", "calibration.svg"]
+_PLOTS += ["precision.svg", "embedding.svg", "survival.svg"]
+
 
 def validate(
     store: Location,
@@ -38,7 +41,7 @@ def validate(
     overwrite: bool = False,
 ) -> Validation:
     """Compare methods on the same folds, or score a finished model, with tables and a report."""
-    with output_folder(out, overwrite=overwrite) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
         cube = open_store(store, where=where)
         result = api.validate(
             cube,

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from urllib.parse import unquote
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -187,3 +188,11 @@ def test_a_model_shows_itself_briefly_with_its_labels_as_text(model):
     odd = replace(model, card=replace(model.card, classes={"<i>": 3, "b": 4}))
     assert "<i> (3), b (4)" in Page(odd._repr_html_()).text()
     assert repr(odd).endswith("probes, for <i>, b>")
+
+
+def test_reports_of_a_store_on_a_cluster_reach_a_bucket(cube, model, tmp_path, client, bucket):
+    add_cube(cube.isel(sample=[0, 20]), store := tmp_path / "store")
+    model.save(saved := tmp_path / "model.rmo")
+    predict([store], model=saved, report=f"{bucket}/pages")
+    with fsspec.open(f"{bucket}/pages/S0-0021.html", "r", encoding="utf-8") as file:
+        assert "tissue of origin breast" in Page(file.read()).text()

@@ -72,6 +72,13 @@ def test_the_page_holds_every_plot_that_is_saved_beside_the_tables(result, folde
     assert sorted(Page.at(folder / "out/report.html").plots()) == sorted(saved.values())
 
 
+def test_no_plot_outlives_the_tables_that_it_was_drawn_from(result, folder, tmp_path):
+    out = shutil.copytree(folder / "out", tmp_path / "out")
+    quick = {"method": ["forest"], "settings": {"trees": 3}, "plots": False}
+    validate(folder / "store", out=out, overwrite=True, **quick)
+    assert not [*out.glob("*.svg"), *Page.at(out / "report.html").plots()]
+
+
 def test_the_page_lists_the_wrong_calls_and_the_disagreements(result, folder):
     page, scored = (
         Page.at(folder / "out/report.html"),

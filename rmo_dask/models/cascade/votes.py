@@ -40,8 +40,10 @@ def count_votes(
         observed = ~np.isnan(values[rows])
         anywhere = observed.any(axis=0)
         by_feature = np.ascontiguousarray(values[rows].T)
+        # Dropping the pairs that nobody has costs about as much as counting one sample.
+        sparse = len(observed) * (1 - anywhere.mean() ** 2) > 1
         for column, pairs in enumerate(lists):
-            present = pairs if anywhere.all() else _observed(pairs, anywhere)
+            present = _observed(pairs, anywhere) if sparse else pairs
             counts[:, rows, column] = _count_orders(by_feature, present)
         worth[rows] = _worth_of_each(
             observed, lists, counts[:, rows].sum(axis=0), None if depth is None else depth[rows]
