@@ -196,9 +196,9 @@ class Registry:
 def _decoded(number: int, record: dict[str, Any]) -> State:
     def verdict(fields: dict[str, Any]) -> Verdict:
         samples = {key: Entry(*entry) for key, entry in fields["samples"].items()}
-        return Verdict(**fields | {"samples": samples})
+        return replace(Verdict(**fields), samples=samples)
 
-    parts = {
+    parts: dict[str, Any] = {
         "record": number,
         "versions": tuple(Version(**version) for version in record["versions"]),
         "batches": tuple(map(verdict, record["batches"])),
