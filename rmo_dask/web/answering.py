@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
+from rmo_dask.prep.quality import assess
 from rmo_dask.readers.excel import forget_workbook
+from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.report.sample import SampleReports
 from rmo_dask.runtime.errors import InputError, SetupError
 from rmo_dask.runtime.tables import write_table
 from rmo_dask.sources.arrays import warn_once
 from rmo_dask.sources.pinned import Download, cache_folder, without_downloads
-from rmo_dask.steps.predict import predictions
 from rmo_dask.web.expansion import expanded_size
 from rmo_dask.web.limits import Limits, Refusal, past_limit
 from rmo_dask.web.messages import LACKS_ANNOTATION, Wording, collected
@@ -60,6 +62,7 @@ def answer(job: Job) -> Outcome | None:
     """None if this process lacks the model, and must be sent the job again with its parcel."""
     if job.parcel is not None:
         _detach()
+        threadpool_limits(1, "blas")  # the other cores have workers of their own
         model, controls = pickle.loads(job.parcel)
         reports = SampleReports(model, job.model, controls=controls, annotation=job.annotation)
         _loaded[job.model] = job.edition, reports
@@ -126,16 +129,20 @@ def _answer(job: Job, reports: SampleReports, wording: Wording) -> dict[str, Any
     errors: list[str] = []
     tables: list[pd.DataFrame] = []
     pages: list[str] = []
-    parts = predictions(
-        reports.model, files, options, on_error=lambda _, error: errors.append(wording(error))
-    )
-    with closing(parts):  # type: ignore[type-var]
-        for part in parts:
-            tables.append(part.table)
-            if sum(map(len, tables)) > job.limits.samples:
+    samples = 0
+    batches = read_files(files, options, on_error=lambda _, error: errors.append(wording(error)))
+    with closing(batches):  # type: ignore[type-var]
+        for batch in map(assess, batches):
+            if (samples := samples + len(batch.samples)) > job.limits.samples:
                 raise past_limit(f"The upload holds over {job.limits.samples:,} samples")
+            try:
+                tables.append(reports.model.predict(batch))
+            except InputError as error:
+                errors.append(wording(error))
+                continue
             if job.question.reports:
-                pages += reports.pages(part.samples, part.table)  # type: ignore[arg-type]
+                pages += reports.pages(batch, tables[-1])
+    errors = list(dict.fromkeys(errors))  # a large table fails once for each batch
     if not tables:
         raise Refusal(422, "\n".join(errors) or "The upload holds no samples.")
     table, text = pd.concat(tables, ignore_index=True).round(_DECIMALS), io.StringIO()

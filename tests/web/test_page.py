@@ -2,23 +2,14 @@
 
 import base64
 import io
-import shutil
 
 import pandas as pd
 import pytest
 
 from rmo_dask.cube.simulate import simulate_mirna
-from tests.conftest import unavailable
+from tests.pages import browser  # noqa: F401
 from tests.web.conftest import as_table
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 MARKUP = "<img src=x onerror=document.title=1>"
 DROP = """async (files) => {
   const dataTransfer = new DataTransfer();
@@ -32,22 +23,11 @@ DROP = """async (files) => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        unavailable("chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        started = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield started
-        started.close()
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
+def tab(browser):  # noqa: F811
     opened = browser.new_page()
     opened.set_default_timeout(120_000)
-    return opened
+    yield opened
+    opened.close()
 
 
 @pytest.fixture
