@@ -60,5 +60,5 @@ def _shown_arguments(step: "Step") -> list[str]:
     return [
         f"     {name} = {json.dumps(plain(value), ensure_ascii=False)}"
         for name, value in step.arguments.items()
-        if value != parameters[name].default
+        if plain(value) != plain(parameters[name].default)
     ]

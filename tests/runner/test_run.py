@@ -56,6 +56,7 @@ VALIDATE = """
     run = "validate"
     store = "${store}"
     model = "${out}/model.rmo"
+    plots = false
     out = "${out}/validation"
 """
 LOADED = ("rmo_dask", "sklearn", "zarr", __name__)  # once, for all the runs that are killed
