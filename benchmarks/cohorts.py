@@ -49,7 +49,7 @@ def simulated_store(scratch: Path, probes: pd.Index, seed: int) -> Path:
     classes = (
         (label, yardstick().simulate(label, len(probes), seed)) for label in yardstick().CLASSES
     )
-    return _ingested(scratch / f"seed-{seed}", probes, classes)
+    return ingested(scratch / f"seed-{seed}", probes, classes)
 
 
 def resampled_store(scratch: Path, probes: pd.Index) -> Path:
@@ -62,10 +62,10 @@ def resampled_store(scratch: Path, probes: pd.Index) -> Path:
         drawn = rng.choice(real.to_numpy().clip(0.001, 0.999), count)
         odds = drawn / (1 - drawn) * rng.lognormal(0, 0.2, drawn.shape)
         classes.append((label, np.round(odds / (1 + odds), 4).astype(np.float32)))
-    return _ingested(scratch / "resampled", probes, classes)
+    return ingested(scratch / "resampled", probes, classes)
 
 
-def _ingested(folder: Path, probes: pd.Index, classes: Iterable[tuple[str, np.ndarray]]) -> Path:
+def ingested(folder: Path, probes: pd.Index, classes: Iterable[tuple[str, np.ndarray]]) -> Path:
     (folder / "files").mkdir(parents=True)
     sheets = []
     for label, betas in classes:

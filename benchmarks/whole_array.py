@@ -1,8 +1,9 @@
 """The pair engine on the whole 450K array, on threads and on worker processes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from distributed import LocalCluster
+from distributed import Client, LocalCluster, Worker
 
 from benchmarks.cohorts import dense_seconds, probes_of, simulated_store
 from benchmarks.measure import Cost, Figure, Size, time_rmo
@@ -10,25 +11,59 @@ from benchmarks.measure import Cost, Figure, Size, time_rmo
 CLASSES = ("glioma", "breast")
 
 
+@dataclass(frozen=True)
+class ClusterRun:
+    cost: Cost
+    load: str  # tasks, their time, and the bytes moved between workers
+
+
 def run(size: Size, scratch: Path) -> list[Figure]:
     probes = probes_of("450k", size)
-    store = simulated_store(scratch, probes, seed=0)
-    out = ("--out", scratch / "pairs.parquet", "--overwrite")
-    pairs = ("pairs", store, "--between", *CLASSES, *out)
-    threads = time_rmo(*pairs, repeats=2 if size == "full" else 1)
-    trained = time_rmo("train", store, "--out", scratch / "model")
-    one, two = (_on_workers(count, pairs) for count in (1, 2))
-    d_of_two, d = dense_seconds(len(probes), CLASSES), dense_seconds(len(probes))
+    return measure(simulated_store(scratch, probes, seed=0), len(probes), scratch)
+
+
+def measure(store: Path, probes: int, scratch: Path) -> list[Figure]:
+    pairs = ("pairs", store, "--between", *CLASSES, "--out", scratch / "out.parquet", "--overwrite")
+    train = ("train", store, "--out", scratch / "model", "--overwrite")
+    threads, trained = time_rmo(*pairs), time_rmo(*train)
+    one, two = (_on_workers(count, "8 GB", pairs) for count in (1, 2))
+    spilling = _on_workers(2, "2.5 GB", train)
+    d_of_two, d = dense_seconds(probes, CLASSES), dense_seconds(probes)
     return [
         Figure("`rmo pairs`, glioma and breast, to Parquet", threads, "D", d_of_two, "30×, 4 GB"),
         Figure("`rmo train`, all samples", trained, "D", d, "20×, 6 GB"),
-        Figure("`rmo pairs` on two workers", two, "one worker", one.seconds, "1.7×"),
-        Figure("`rmo pairs` on two workers", two, "two threads", threads.seconds, "0.83×"),
+        Figure(
+            f"`rmo pairs` on two workers ({two.load})", two.cost, "one", one.cost.seconds, "1.7×"
+        ),
+        Figure("The same", two.cost, "two threads", threads.seconds, "0.83×"),
+        Figure(
+            f"`rmo train` on two workers of 2.5 GB each ({spilling.load})",
+            spilling.cost,
+            "two threads",
+            trained.seconds,
+            "completes, under 100,000 tasks",
+        ),
     ]
 
 
-def _on_workers(count: int, command: tuple[object, ...]) -> Cost:
-    with LocalCluster(
-        n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
-        return Cost(time_rmo(*command, "--scheduler", cluster.scheduler_address).seconds)
+def _on_workers(count: int, memory: str, command: tuple[object, ...]) -> ClusterRun:
+    with (
+        LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            memory_limit=memory,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        seconds = time_rmo(*command, "--scheduler", cluster.scheduler_address).seconds
+        tasks, busy, moved = map(sum, zip(*client.run(_totals).values(), strict=True))
+    return ClusterRun(
+        Cost(seconds), f"{tasks:,} tasks, {busy:.0f} s in them, {moved / 1e9:.2f} GB moved"
+    )
+
+
+def _totals(dask_worker: Worker) -> tuple[int, float, int]:
+    busy = dask_worker.digests_total["compute-duration"]
+    return dask_worker.state.executed_count, busy, dask_worker.transfer_outgoing_bytes_total
