@@ -6,9 +6,9 @@ import xarray as xr
 
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import MIRNA, assay_of, values_of
-from rmo_dask.models.forest.model import scaled
 from rmo_dask.pairs.usable import searchable
-from rmo_dask.prep.variance import LEAST_OBSERVED, feature_moments
+from rmo_dask.prep.scale import scaled
+from rmo_dask.prep.variance import LEAST_OBSERVED, variable_on_every_platform
 from rmo_dask.runtime.errors import InputError
 
 
@@ -28,13 +28,10 @@ def variable_features(cube: xr.Dataset, rows: np.ndarray, count: int) -> np.ndar
     X and Y are left out, and so is a probe that one platform lacks: they would sort the samples
     by sex or by platform.
     """
-    usable = searchable(cube)
-    platforms = sample_table(cube)["platform"].to_numpy()[rows]
-    parts = [rows[platforms == name] for name in np.unique(platforms)]
-    whole, *by_platform = feature_moments(levels_of(cube), [rows, *parts])
-    for platform in by_platform:
-        usable = usable & (platform.observed > 0)
-    chosen = whole.most_variable(count, usable)
+    platforms = sample_table(cube)["platform"].to_numpy()
+    ((chosen, _),) = variable_on_every_platform(
+        levels_of(cube), [rows], platforms, count, [searchable(cube)]
+    )
     if len(chosen) < 2:
         features = assay_of(cube).features
         raise InputError(

@@ -103,6 +103,11 @@ def class_members(samples: pd.DataFrame, *, quiet: bool = False) -> dict[str, np
     return members
 
 
+def selected_members(samples: pd.DataFrame, selection: np.ndarray) -> dict[str, np.ndarray]:
+    """`class_members` of the samples at `selection`, as positions in the whole table."""
+    return {label: selection[at] for label, at in class_members(samples.iloc[selection]).items()}
+
+
 def _examples(samples: pd.DataFrame) -> dict[str, np.ndarray]:
     labels = np.where(is_example(samples), samples["label"], "")
     return {label: np.flatnonzero(labels == label) for label in sorted(set(labels) - {""})}

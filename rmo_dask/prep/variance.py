@@ -34,6 +34,31 @@ def most_variable(values: Any, count: int, usable: np.ndarray | None = None) -> 
     return feature_moments(values, [np.arange(values.shape[0])])[0].most_variable(count, usable)
 
 
+def variable_on_every_platform(
+    values: Any,
+    selections: Sequence[np.ndarray],
+    platforms: np.ndarray,
+    count: int,
+    usable: Sequence[np.ndarray],
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each selection and its mask in `usable`, the most variable features and their means.
+
+    A feature that one of the selection's platforms lacks is left out: it would mark the platform.
+    """
+    sets = [
+        [rows, *(rows[platforms[rows] == name] for name in np.unique(platforms[rows]))]
+        for rows in selections
+    ]
+    moments = iter(feature_moments(values, [part for parts in sets for part in parts]))
+    chosen = []
+    for parts, allowed in zip(sets, usable, strict=True):
+        whole, *by_platform = (next(moments) for _ in parts)
+        shared = np.all([platform.observed > 0 for platform in by_platform], axis=0)
+        columns = whole.most_variable(count, allowed & shared)
+        chosen.append((columns, whole.mean[columns].astype(np.float32)))
+    return chosen
+
+
 def feature_moments(values: Any, selections: Sequence[np.ndarray]) -> list[Moments]:
     """The moments over each array of sample positions, from one pass over `values`."""
     values = da.asarray(values)

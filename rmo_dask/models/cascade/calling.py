@@ -19,6 +19,7 @@ DUEL_ERRORS = 1.64  # and off the vote of one list, when it alone rules a rival 
 LIST_CORRELATION = 0.25  # between the errors of two lists, which share hubs
 # Even on a whole array one hub can be out of place, so a contest never counts as error-free.
 LEAST_DOUBT = 0.25
+OUTLYING = 0.05  # the share of a class's own tumours that lie below its limit
 SHALLOW = 0.7  # the reliability below which a reason mentions the reads
 
 _TINY = 1e-9
@@ -29,10 +30,21 @@ def call_threshold(plan: Plan) -> float:
     return round(float(np.clip(plan.threshold - 0.05, 0.6, 0.87)), 4)
 
 
+def class_limit(agreements: np.ndarray, members: int) -> float:
+    """The least agreement with a class, from that of its own training tumours.
+
+    With few lists, a tumour of an unknown tissue often passes the threshold, but agrees less than
+    members do. The lists were chosen on these tumours, so there is a margin: by the rule of three,
+    an order that held in n tumours may fail in 3 / n of new ones.
+    """
+    return np.floor(100 * (np.quantile(agreements, OUTLYING) - 3 / members)) / 100
+
+
 @dataclass(frozen=True)
 class Verdicts:
     path: np.ndarray  # steps × samples, as `Plan.walk` gives
-    scores: np.ndarray  # samples × classes
+    agreement: np.ndarray  # samples × classes
+    scores: np.ndarray
     reasons: list[str]  # "" for a call
 
 
@@ -49,8 +61,10 @@ class _Case:
     for_best: np.ndarray  # the winner's share, or NaN in a list that does not involve it
 
 
-def judge(plan: Plan, sizes: np.ndarray, votes: Votes, threshold: float) -> Verdicts:
-    """`sizes` is the length of each whole list."""
+def judge(
+    plan: Plan, sizes: np.ndarray, votes: Votes, threshold: float, limits: np.ndarray | None = None
+) -> Verdicts:
+    """`sizes` is the length of each whole list, and `limits` has each `class_limit`."""
     path = plan.walk(votes)
     best = path[-1]
     shares = np.nan_to_num(np.stack(votes.shares()))
@@ -66,16 +80,17 @@ def judge(plan: Plan, sizes: np.ndarray, votes: Votes, threshold: float) -> Verd
     thin = _thin(plan, sizes, votes) | (~np.isnan(for_best) & (votes.pairs == 0))
 
     cases = map(_Case, best, agreement, scores, standing, votes.pairs, thin, for_best)
-    reasons = (_reason(case, plan, sizes, threshold) for case in cases)
+    least = np.maximum(threshold, np.zeros(len(plan.classes)) if limits is None else limits)
+    reasons = (_reason(case, plan, sizes, threshold, least[case.best]) for case in cases)
     shallow = votes.reliability.min(axis=1) < SHALLOW
     worded = [
         f"low read depth; {reason}" if reason and few_reads else reason
         for reason, few_reads in zip(reasons, shallow, strict=True)
     ]
-    return Verdicts(path, scores, worded)
+    return Verdicts(path, agreement, scores, worded)
 
 
-def _reason(case: _Case, plan: Plan, sizes: np.ndarray, threshold: float) -> str:
+def _reason(case: _Case, plan: Plan, sizes: np.ndarray, threshold: float, limit: float) -> str:
     if case.best == NOBODY:
         return "too few probes: no pair of the cascade's first step was measured"
     label, agreed, score = (
@@ -86,8 +101,8 @@ def _reason(case: _Case, plan: Plan, sizes: np.ndarray, threshold: float) -> str
     if case.thin.any():
         column = np.flatnonzero(case.thin)[case.pairs[case.thin].argmin()]
         return _too_few(plan.names[column], case.pairs[column], sizes[column])
-    if agreed < threshold:
-        return f"low agreement with {label}: {_below(agreed)}, and a call needs {threshold:g}"
+    if agreed < limit:
+        return f"low agreement with {label}: {_below(agreed)}, and a call needs {limit:g}"
     if (share := np.nanmin(case.for_best)) <= 0.5:
         name = plan.names[np.nanargmin(case.for_best)]
         return f"the lists disagree: {label} has only {share:.0%} of the {name} pairs"

@@ -1,6 +1,7 @@
 """A fitted cascade: its lists of reversal pairs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -11,15 +12,22 @@ from rmo_dask.models.base import Card, Evidence, Model
 from rmo_dask.models.cascade.calling import Verdicts, call_threshold, judge
 from rmo_dask.models.cascade.plan import NOBODY, STEPS, Plan
 from rmo_dask.models.cascade.votes import Votes, count_votes
+from rmo_dask.models.normals import Normals, assumption
 from rmo_dask.runtime.errors import listing
 
 _PATH_COLUMNS = ["step", "list", "pairs", "of", "independent", "similarity", "favours", "result"]
 
 
-def card_for(plan: Plan, assay: Assay, classes: dict[str, int], notes: list[str]) -> Card:
+def card_for(
+    plan: Plan,
+    assay: Assay,
+    classes: dict[str, int],
+    notes: list[str],
+    *,
+    knows_normals: bool = False,
+) -> Card:
     assumptions = [
-        "This model assumes that each sample is a tumour: "
-        "it cannot tell a tumour from the normal tissue that it came from.",
+        assumption(knows_normals),
         f"It knows only {listing(classes, 40)}; "
         "a tumour from a similar tissue may be called as one of these.",
     ]
@@ -28,22 +36,42 @@ def card_for(plan: Plan, assay: Assay, classes: dict[str, int], notes: list[str]
 
 
 class CascadeModel(Model):
-    def __init__(self, card: Card, features: pd.Index, lists: Sequence[np.ndarray]) -> None:
-        """`lists` follows the plan's order. Each is 2 × pairs: higher, then lower feature."""
+    def __init__(
+        self,
+        card: Card,
+        features: pd.Index,
+        lists: Sequence[np.ndarray],
+        limits: np.ndarray | None = None,
+        normals: Normals | None = None,
+    ) -> None:
+        """`lists` follows the plan's order. Each is 2 × pairs: higher, then lower feature.
+
+        `limits`, for the plan's classes, and `normals` need training samples to be learnt from.
+        """
         self.card = card
         self.features = features
         self.plan = Plan.from_settings(card.classes, card.settings)
         self.lists = list(lists)
         self.sizes = np.array([pairs.shape[1] for pairs in lists])
+        self.limits = np.zeros(len(self.plan.classes)) if limits is None else limits
+        self.normals = normals
 
     @classmethod
-    def on_used_features(cls, card: Card, ids: pd.Index, lists: Sequence[np.ndarray]) -> Self:
-        """From lists of positions in `ids`, keeping only the ids that they name."""
+    def on_used_features(
+        cls,
+        card: Card,
+        ids: pd.Index,
+        lists: Sequence[np.ndarray],
+        limits: np.ndarray | None = None,
+        normals: Normals | None = None,
+    ) -> Self:
+        """From positions in `ids`, keeping only the ids that they name."""
         used = np.zeros(len(ids), bool)
-        for pairs in lists:
-            used[pairs] = True
+        for positions in (*lists, normals.columns if normals else []):
+            used[positions] = True
         renumbered = (np.cumsum(used) - 1).astype(np.min_scalar_type(used.sum()))
-        return cls(card, ids[used], [renumbered[pairs] for pairs in lists])
+        normals = normals and replace(normals, columns=renumbered[normals.columns])
+        return cls(card, ids[used], [renumbered[pairs] for pairs in lists], limits, normals)
 
     def score(self, values: np.ndarray, depth: np.ndarray | None = None) -> pd.DataFrame:
         votes, verdicts = self._judged(values, depth)
@@ -56,6 +84,8 @@ class CascadeModel(Model):
                 "reason": np.array(verdicts.reasons, object),
             }
         )
+        if self.normals:
+            leading = self.normals.withhold(leading, values, self.card.classes)
         return pd.concat(
             [leading, pd.DataFrame(votes.shares()[1], columns=self.plan.names)], axis=1
         )
@@ -70,6 +100,8 @@ class CascadeModel(Model):
             "features": self.features.to_numpy(str),
             "sizes": self.sizes,
             "pairs": np.concatenate(self.lists, axis=1),
+            "limits": self.limits,
+            **(self.normals.arrays() if self.normals else {}),
         }
 
     @classmethod
@@ -79,8 +111,10 @@ class CascadeModel(Model):
             raise ValueError("its pairs do not fill its lists")
         if pairs.dtype.kind != "u" or pairs.max() >= len(features):
             raise ValueError("a pair names a feature that the model lacks")
-        model = cls(card, features, np.split(pairs, np.cumsum(sizes)[:-1], axis=1))
-        if len(sizes) != len(model.plan.lists):
+        lists, limits = np.split(pairs, np.cumsum(sizes)[:-1], axis=1), arrays["limits"]
+        normals = Normals.restore(arrays, len(card.classes), len(features))
+        model = cls(card, features, lists, limits, normals)
+        if len(sizes) != len(model.plan.lists) or np.isfinite(limits).sum() != len(card.classes):
             raise ValueError("its lists do not match its classes")
         return model
 
@@ -93,7 +127,7 @@ class CascadeModel(Model):
 
     def _judged(self, values: np.ndarray, depth: np.ndarray | None) -> tuple[Votes, Verdicts]:
         votes = count_votes(values, self.lists, depth)
-        return votes, judge(self.plan, self.sizes, votes, self.card.threshold)
+        return votes, judge(self.plan, self.sizes, votes, self.card.threshold, self.limits)
 
     def _labels(self, classes: np.ndarray) -> np.ndarray:
         return np.array([*self.plan.classes, ""], object)[classes]  # NOBODY is the last

@@ -1,6 +1,7 @@
 """Fitting Liu et al.'s baseline: 2,000 trees on the 2,000 most variable features."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -12,11 +13,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import MIRNA, assay_of, values_of
 from rmo_dask.models.base import Card, Model
+from rmo_dask.models.examples import learn_normals, normals_in
 from rmo_dask.models.forest.growing import grow_forest
-from rmo_dask.models.forest.model import ForestModel, filled, scaled
-from rmo_dask.models.training import class_members
+from rmo_dask.models.forest.model import ForestModel, filled
+from rmo_dask.models.normals import assumption
+from rmo_dask.models.training import selected_members
 from rmo_dask.pairs.usable import searchable
-from rmo_dask.prep.variance import LEAST_OBSERVED, feature_moments
+from rmo_dask.prep.scale import scaled
+from rmo_dask.prep.variance import LEAST_OBSERVED, feature_moments, variable_on_every_platform
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.execution import compute, persist
 
@@ -25,7 +29,7 @@ _ASSUMPTIONS = [
     "The score is the share of trees that voted for a class. It is not a calibrated probability.",
     "The forest compares values with fixed thresholds, so samples must be processed as its "
     "training samples were.",
-    "It was trained on tumours alone, and may call normal tissue or a cancer outside its classes.",
+    "A cancer outside its classes may be called as one of them.",
 ]
 
 
@@ -49,7 +53,7 @@ class Settings(BaseModel):
 def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Settings) -> list[Model]:
     assay, samples = assay_of(cube), sample_table(cube)
     values = scaled(da.asarray(values_of(cube).data), assay.name)
-    members = [_members(samples, selection) for selection in selections]
+    members = [selected_members(samples, selection) for selection in selections]
     rows = [np.sort(np.concatenate(list(classes.values()))) for classes in members]
     chosen = _choose_features(cube, values, rows, settings.features)
 
@@ -62,22 +66,17 @@ def fit_each(cube: xr.Dataset, selections: Sequence[np.ndarray], settings: Setti
         forests.append(grow_forest(table, codes, trees=settings.trees, seed=settings.seed))
     grown = compute(*forests, what="Growing trees")
 
-    ids = cube.get_index(assay.dim)
-    return [
-        ForestModel(
-            _card(assay.name, classes, settings),
-            ids[columns],
-            np.array(list(classes)),
-            means,
-            trees,
+    ids, models = cube.get_index(assay.dim), list[Model]()
+    for selection, classes, (columns, means), trees in zip(
+        selections, members, chosen, grown, strict=True
+    ):
+        normals = learn_normals(cube, classes, normals_in(cube, selection), columns)
+        normals = normals and replace(normals, columns=np.searchsorted(columns, normals.columns))
+        card = _card(assay.name, classes, settings, knows_normals=normals is not None)
+        models.append(
+            ForestModel(card, ids[columns], np.array(list(classes)), means, trees, normals)
         )
-        for classes, (columns, means), trees in zip(members, chosen, grown, strict=True)
-    ]
-
-
-def _members(samples: pd.DataFrame, selection: np.ndarray) -> dict[str, np.ndarray]:
-    members = class_members(samples.iloc[selection])
-    return {label: selection[places] for label, places in members.items()}
+    return models
 
 
 def _choose_features(
@@ -90,33 +89,20 @@ def _choose_features(
     else:
         usable = [searchable(cube)] * len(rows)
 
-    # A probe that one platform lacks is filled with a constant there, from which the trees would
-    # learn the platform.
     platforms = sample_table(cube)["platform"].to_numpy()
-    sets = [
-        [
-            positions,
-            *(positions[platforms[positions] == name] for name in set(platforms[positions])),
-        ]
-        for positions in rows
-    ]
-    moments = iter(feature_moments(values, [part for parts in sets for part in parts]))
-    chosen = []
-    for parts, allowed in zip(sets, usable, strict=True):
-        whole, *by_platform = (next(moments) for _ in parts)
-        shared = np.all([platform.observed > 0 for platform in by_platform], axis=0)
-        columns = whole.most_variable(count, allowed & shared)
-        if not len(columns):
-            raise InputError(
-                f"No usable {assay.features} vary and are measured on every platform and in "
-                f"{LEAST_OBSERVED:.0%} of the training samples. Use --where to choose samples "
-                f"that share their {assay.features}."
-            )
-        chosen.append((columns, whole.mean[columns].astype(np.float32)))
+    chosen = variable_on_every_platform(values, rows, platforms, count, usable)
+    if not all(len(columns) for columns, _ in chosen):
+        raise InputError(
+            f"No usable {assay.features} vary and are measured on every platform and in "
+            f"{LEAST_OBSERVED:.0%} of the training samples. Use --where to choose samples "
+            f"that share their {assay.features}."
+        )
     return chosen
 
 
-def _card(assay: str, classes: dict[str, np.ndarray], settings: Settings) -> Card:
+def _card(
+    assay: str, classes: dict[str, np.ndarray], settings: Settings, *, knows_normals: bool
+) -> Card:
     halfway = (1 + 1 / len(classes)) / 2
     return Card(
         method="forest",
@@ -124,5 +110,5 @@ def _card(assay: str, classes: dict[str, np.ndarray], settings: Settings) -> Car
         classes={label: len(positions) for label, positions in classes.items()},
         settings=settings.model_dump(),
         threshold=halfway if settings.threshold is None else settings.threshold,
-        assumptions=list(_ASSUMPTIONS),
+        assumptions=[assumption(knows_normals), *_ASSUMPTIONS],
     )

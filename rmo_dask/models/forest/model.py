@@ -2,20 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.schema import ASSAYS, MIRNA
+from rmo_dask.cube.schema import ASSAYS
 from rmo_dask.models.base import Card, Evidence, Model
 from rmo_dask.models.forest.trees import Trees
-
-
-def scaled(values: Any, assay: str) -> Any:
-    """What the trees see: log2(RPM + 1) for miRNA, and other values as they are."""
-    values = values.astype(np.float32)
-    return np.log2(values + np.float32(1)) if assay == MIRNA.name else values
+from rmo_dask.models.normals import Normals
+from rmo_dask.prep.scale import scaled
 
 
 def filled(values: np.ndarray, means: np.ndarray) -> np.ndarray:
@@ -29,12 +25,13 @@ class ForestModel(Model):
     labels: np.ndarray  # the classes, in the order of the trees' shares
     means: np.ndarray  # of the training samples, to fill gaps
     trees: Trees
+    normals: Normals | None = None
 
     def score(self, values: np.ndarray, depth: np.ndarray | None = None) -> pd.DataFrame:
         votes, coverage = self._votes(values), np.isfinite(values).mean(axis=1)
         seen = coverage > 0
         votes[~seen] = np.nan
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "best": np.where(seen, self.labels[votes.argmax(axis=1)], "").astype(object),
                 "score": votes.max(axis=1),
@@ -45,6 +42,7 @@ class ForestModel(Model):
                 },
             }
         )
+        return self.normals.withhold(table, values, self.labels) if self.normals else table
 
     def evidence(self, values: np.ndarray, depth: np.ndarray | None = None) -> Evidence:
         votes = self._votes(values[None])[0] if np.isfinite(values).any() else np.nan
@@ -56,6 +54,7 @@ class ForestModel(Model):
             "labels": self.labels,
             "means": self.means,
             **self.trees.arrays("tree_"),
+            **(self.normals.arrays() if self.normals else {}),
         }
 
     @classmethod
@@ -71,7 +70,8 @@ class ForestModel(Model):
         ):
             raise ValueError("the features, labels and settings of the forest disagree")
         trees = Trees.restore(arrays, features=len(features), classes=len(labels), prefix="tree_")
-        return cls(card, pd.Index(features.astype(object)), labels, means, trees)
+        normals = Normals.restore(arrays, len(labels), len(features))
+        return cls(card, pd.Index(features.astype(object)), labels, means, trees, normals)
 
     def _votes(self, values: np.ndarray) -> np.ndarray:
         return self.trees.probabilities(filled(scaled(values, self.card.assay), self.means))

@@ -108,3 +108,17 @@ def test_lists_too_long_to_hold_are_refused_after_a_trial(cube, monkeypatch):
     monkeypatch.setattr(fit, "MOST_PAIRS", len(model.pairs()) // 3)
     with pytest.raises(InputError, match="would have about"):
         train(cube, "cascade")
+
+
+def test_a_large_class_needs_the_agreement_that_its_own_tumours_have():
+    cube = simulate_cube(classes=("glioma", "breast"), **SMALL | {"per_class": 200})
+    model = train(cube, "cascade")
+    assert (model.predict(cube)["call"] != "no_call").mean() > 0.95
+    betas = cube["beta"].sel(cpg=model.features.to_numpy()).to_numpy()
+    blends = np.where(
+        np.random.default_rng(0).random(betas[:200].shape) < 0.1, betas[200:], betas[:200]
+    )
+    table = model.score(blends)
+    between = table[table["score"].between(model.card.threshold, model.limits.min() - 0.001)]
+    assert len(between) > 10
+    assert between["reason"].str.startswith("low agreement").all()
