@@ -3,7 +3,10 @@
 import errno
 import gc
 import logging
+import os
+import signal
 import sys
+import threading
 from importlib import import_module
 
 import click
@@ -83,7 +86,16 @@ def rmo() -> None:
     log.setLevel(logging.INFO)
 
 
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that lands in a destructor or a callback, as imports have."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = _interrupt_again
     # Imports make very many objects and no garbage. Looking through them again and again, and
     # once more at exit, would be a fifth of a short command's time.
     gc.set_threshold(50_000)

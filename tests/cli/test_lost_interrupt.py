@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+COMMAND = """
+import time
+from rmo_dask.cli import demo, main
+
+class Unlucky:
+    def __del__(self):
+        raise KeyboardInterrupt
+
+def long_command(**options):
+    Unlucky()
+    time.sleep(30)
+
+demo.command.callback = long_command
+main.main()
+"""
+
+
+def test_an_interrupt_that_lands_in_a_destructor_still_stops_the_command():
+    command = [sys.executable, "-c", COMMAND, "demo"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")
