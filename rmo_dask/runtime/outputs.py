@@ -6,23 +6,27 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rmo_dask.runtime.errors import InputError
 from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
 
 
 @contextmanager
-def output_file(target: Location, *, overwrite: bool = False) -> Iterator[Path]:
+def output_file(
+    target: Location, *, overwrite: bool = False, inputs: Sequence[Location | None] = ()
+) -> Iterator[Path]:
     """A local path to write to, which becomes `target` when the block ends without error.
 
-    Enter it before the work, so that a refusal comes first.
+    Enter it before the work, so that a refusal comes first. Even with `overwrite`, it may not be
+    one of the `inputs`, or lie inside one.
     """
     if Path(target).is_char_device() or Path(target).is_fifo():
         yield Path(target)
         return
+    _spare(inputs, target)
     fs, path = filesystem(target)
-    if fs.isdir(path):
+    if fs.isdir(path) or os.fspath(target).endswith("/"):
         raise InputError(f"{redact(target)} is a folder. Name a file to write.")
     if not overwrite and fs.exists(path) and fs.size(path):
         raise _taken(target)
@@ -34,13 +38,18 @@ def output_file(target: Location, *, overwrite: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def output_folder(
-    target: Location, *, overwrite: bool = False, optional: Sequence[str] = ()
+    target: Location,
+    *,
+    overwrite: bool = False,
+    optional: Sequence[str] = (),
+    inputs: Sequence[Location | None] = (),
 ) -> Iterator[Path]:
     """A local folder to fill, whose files move into `target` when the block ends without error.
 
     With `overwrite`, files of the same names are replaced and all others stay, but for those that
     match the `optional` patterns: left by an earlier run, they would pass for this one's.
     """
+    _spare(inputs, target)
     fs, path = filesystem(target)
     if fs.isfile(path):
         raise InputError(f"{redact(target)} is a file. Name a folder to write into.")
@@ -58,6 +67,25 @@ def output_folder(
         name = file.removeprefix(f"{path.rstrip('/')}/")
         if any(fnmatchcase(name, pattern) for pattern in optional) and name not in names:
             fs.rm_file(file)
+
+
+def lies_in(location: Location, place: Location) -> bool:
+    """Whether `location` is `place` or is inside it, however the two are spelt or linked."""
+    if is_url(location) or is_url(place):
+        return PurePosixPath(location).is_relative_to(place)
+    real = Path(os.path.realpath(location))
+    return Path(place).exists() and any(
+        path.exists() and path.samefile(place) for path in (real, *real.parents)
+    )
+
+
+def _spare(inputs: Sequence[Location | None], target: Location) -> None:
+    for source in filter(None, inputs):
+        if lies_in(target, source):
+            raise InputError(
+                f"Writing {redact(target)} would change {redact(source)}, which is an input. "
+                "Choose another place."
+            )
 
 
 def _taken(target: Location) -> InputError:

@@ -25,6 +25,7 @@ from rmo_dask.runtime.tables import write_table
 log = logging.getLogger(__name__)
 
 BINS = "bins"
+_PLOTS = ["plots/*.svg"]
 _PLOTS_AT_ONCE = 256
 
 
@@ -44,7 +45,9 @@ def cnv(
     serve as controls.
     """
     old_bins = f"{os.fspath(out).rstrip('/')}/{BINS}"
-    with output_folder(out, overwrite=overwrite, optional=["plots/*.svg"]) as folder:
+    with output_folder(
+        out, overwrite=overwrite, optional=_PLOTS, inputs=[store, controls]
+    ) as folder:
         replacing = _holds_bins(old_bins)
         cube = open_store(store, where=where)
         intensities(cube, f"The samples of {redact(store)}")

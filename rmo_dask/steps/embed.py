@@ -39,7 +39,7 @@ def embed(
     overwrite: bool = False,
 ) -> Embedding:
     """Lay the samples out in two dimensions, and plot them in each colouring."""
-    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS, inputs=[store]) as folder:
         result = api.embed(
             open_store(store, where=where),
             method,

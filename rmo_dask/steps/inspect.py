@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 MOST_ROWS = 100  # of a table on the screen
+_MOST_PASSED = 10  # more would push the summary off the screen
 _SHARES = (quality.MISSING, quality.FAILED, quality.LOW, quality.MIDDLE, quality.HIGH)
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey them
 
@@ -55,7 +56,7 @@ def _store_sections(
     from rmo_dask.cube.store import open_store
     from rmo_dask.prep.duplicates import likely_duplicates
 
-    with output_file(out, overwrite=overwrite) if out else nullcontext() as path:
+    with output_file(out, overwrite=overwrite, inputs=[store]) if out else nullcontext() as path:
         folder = Folder.at(store)
         manifest, cube = current(folder), open_store(store, where=where)
         samples = sample_table(cube)
@@ -127,7 +128,8 @@ def _quality(samples: pd.DataFrame) -> str:
         lambda reason: f"FAILED: {reason}" if reason else "passed"
     )
     more = "; --out FILE.tsv writes them all"
-    return _table(title, table.assign(verdict=verdicts).reset_index(), more)
+    most = min(failed.sum() + _MOST_PASSED, MOST_ROWS)
+    return _table(title, table.assign(verdict=verdicts).reset_index(), more, most)
 
 
 def _twins(samples: pd.DataFrame, duplicates: pd.DataFrame) -> pd.Series:
@@ -173,17 +175,17 @@ def _facts(facts: Mapping[str, Any], indent: str = "") -> str:
     return "\n".join(lines)
 
 
-def _table(title: str, table: pd.DataFrame, more: str = "") -> str:
+def _table(title: str, table: pd.DataFrame, more: str = "", most: int = MOST_ROWS) -> str:
     """Text to the left and numbers to the right."""
     if table.empty:
         return title
     columns = []
-    for name, column in table.head(MOST_ROWS).items():
+    for name, column in table.head(most).items():
         cells = [str(name), *map(str, column)]
         is_text = name in ("sample", "other", "label", "cohort", "platform", "verdict")
         pad, width = str.ljust if is_text else str.rjust, max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])
     lines = [f"  {'  '.join(cells)}".rstrip() for cells in zip(*columns, strict=True)]
-    if len(table) > MOST_ROWS:
-        lines.append(f"  and {len(table) - MOST_ROWS:,} more{more}")
+    if len(table) > most:
+        lines.append(f"  and {len(table) - most:,} more{more}")
     return "\n".join([title, *lines])

@@ -31,7 +31,9 @@ def markers(
     overwrite: bool = False,
 ) -> Markers:
     """List each class's markers, and perhaps their gene sets and links to a second store."""
-    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
+    with output_folder(
+        out, overwrite=overwrite, optional=_PLOTS, inputs=[store, partner]
+    ) as folder:
         result = api.markers(
             open_store(store, where=where),
             None if model is None else load_model(model),

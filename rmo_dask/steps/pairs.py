@@ -22,7 +22,7 @@ def pairs(
 ) -> int:
     """Stream the pair table to `out`, and return the number of pairs."""
     cube = open_store(store, where=where)
-    with output_file(out, overwrite=overwrite) as path:
+    with output_file(out, overwrite=overwrite, inputs=[store]) as path:
         count = write_tables(reversal_tables(cube, *between, threshold), path)
     log.info(f"Wrote {count:,} reversal pairs to {redact(out)}.")
     return count

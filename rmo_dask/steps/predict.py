@@ -6,9 +6,9 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
@@ -26,8 +26,8 @@ from rmo_dask.readers.options import ReadOptions
 from rmo_dask.report import wording
 from rmo_dask.runtime.errors import InputError, counted, listing
 from rmo_dask.runtime.locations import Location, is_url, redact
-from rmo_dask.runtime.outputs import output_file, output_folder
-from rmo_dask.runtime.tables import write_table
+from rmo_dask.runtime.outputs import lies_in, output_file, output_folder
+from rmo_dask.runtime.tables import separator, write_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -75,10 +75,13 @@ def predict(
         raise InputError("--controls is for the copy-number plot of a report. Add --report DIR.")
     with ExitStack() as stack:
         path = pages = None
+        spared = [*filterfalse(_is_folder, inputs), controls, samples, annotation]
+        spared.append(None if model == PUBLISHED else model)
         if report is not None:
-            folder = stack.enter_context(output_folder(report, overwrite=overwrite))
+            folder = stack.enter_context(output_folder(report, overwrite=overwrite, inputs=spared))
         if out is not None:
-            path = stack.enter_context(output_file(out, overwrite=overwrite))
+            path = stack.enter_context(output_file(out, overwrite=overwrite, inputs=spared))
+            _check_out(out, inputs, report)
         _check_inputs(inputs, options)
         loaded = load_model(model)
         if report is not None:
@@ -214,10 +217,30 @@ def _is_store(location: Location) -> bool:
     return is_store(location)
 
 
+def _is_folder(location: Location) -> bool:
+    return Path(location).is_dir() and not _is_store(location)
+
+
+def _check_out(out: Location, inputs: Sequence[Location], report: Location | None) -> None:
+    """The table may go among the arrays, but only an earlier table may be replaced there."""
+    path = Path(out)
+    if report is not None and Path(report).resolve().is_relative_to(path.resolve()):
+        raise InputError(f"--report needs {redact(out)} as a folder. Give --out another name.")
+    if path.is_file() and path.stat().st_size and any(lies_in(out, place) for place in inputs):
+        with suppress(ValueError):
+            if {"call", "best"} <= set(pd.read_csv(path, sep=separator(path), nrows=0)):
+                return
+        raise InputError(f"{out} is one of the input files. Choose another name.")
+
+
 def _check_inputs(inputs: Sequence[Location], options: ReadOptions) -> None:
     """Mistakes that need no model are found before one is downloaded."""
     if not any(is_url(location) or os.path.lexists(location) for location in inputs):
         raise InputError(f"There is no file, folder or store at {_names(inputs)}.")
+    # Only some inputs need the annotation, and a mistyped one would otherwise pass unseen.
+    annotation = options.annotation
+    if annotation is not None and not is_url(annotation) and not Path(annotation).exists():
+        raise InputError(f"There is no annotation at {annotation}.")
     if options.samples is not None and all(map(_is_store, inputs)):
         raise InputError(
             "--samples describes files, and a store keeps its own sample columns. "

@@ -29,7 +29,7 @@ def survival(
     overwrite: bool = False,
 ) -> Survival:
     """Compare survival between a model's calls, or between the values of a column."""
-    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS, inputs=[store]) as folder:
         result = api.survival(
             open_store(store, where=where),
             by=by,

@@ -26,7 +26,7 @@ def train(
 ) -> None:
     """Fit `method` on the store's labelled samples, and write the model to `out`."""
     checked = training.settings_for(method, settings)
-    with output_file(out, overwrite=overwrite) as path:
+    with output_file(out, overwrite=overwrite, inputs=[store]) as path:
         model = training.train(open_store(store, where=where), method, checked)
         with path.open("wb") as file:
             write_model(model, file)

@@ -41,7 +41,7 @@ def validate(
     overwrite: bool = False,
 ) -> Validation:
     """Compare methods on the same folds, or score a finished model, with tables and a report."""
-    with output_folder(out, overwrite=overwrite, optional=_PLOTS) as folder:
+    with output_folder(out, overwrite=overwrite, optional=_PLOTS, inputs=[store]) as folder:
         cube = open_store(store, where=where)
         result = api.validate(
             cube,

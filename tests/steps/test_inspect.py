@@ -21,6 +21,7 @@ def test_a_store_shows_each_samples_quality_and_its_duplicates(rmo, tmp_path):
     assert "21 passed, 1 failed" in text
     assert re.search(r"flat .* FAILED: nearly all", text)
     assert re.search(r"S0-0001 +300 +25\.0% .* passed", text)
+    assert "and 11 more; --out" in text
     assert re.search(r"Likely duplicates: 1\n.*\n +S0-0003 +twin", text)
     table = pd.read_csv(tmp_path / "qc.tsv", sep="\t", index_col=0)
     assert table["qc_duplicates"].dropna().to_dict() == {"S0-0003": "twin", "twin": "S0-0003"}
