@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from rmo_dask.cube.mirnas import with_unlisted_zeros
 from rmo_dask.cube.schema import Assay
 
 if TYPE_CHECKING:
@@ -25,11 +26,11 @@ class Batch:
     source: str = ""  # the file, for messages
 
     def aligned(self, features: pd.Index) -> np.ndarray:
-        """The values of `features`, matched by id, with NaN for those that are absent."""
+        """The values of `features`, matched by id, with NaN for those that were not measured."""
         positions = self.features.get_indexer(features)
         values = np.full((len(self.samples), len(features)), np.nan, self.values.dtype)
         values[:, positions >= 0] = self.values[:, positions[positions >= 0]]
-        return values
+        return with_unlisted_zeros(values, self.samples, features)
 
     def to_cube(self) -> "xr.Dataset":
         import xarray as xr
@@ -44,3 +45,10 @@ class Batch:
                 **{name: ("sample", column.to_numpy()) for name, column in self.samples.items()},
             },
         )
+
+
+def aligned(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`values[..., columns]` as floats, with NaN where a column is -1."""
+    taken = values.take(columns, axis=-1).astype(np.result_type(values, np.float32), copy=False)
+    taken[..., columns < 0] = np.nan
+    return taken

@@ -29,6 +29,9 @@ INTENSITY = "intensity"  # methylated + unmethylated signal
 DETECTION_P = "detection_p"
 DEPTH = "depth"  # reads behind a sequenced beta
 
+FAILED_P = 0.05  # from this detection p, a beta is missing
+SIGNAL_OFFSET = 100  # beta = methylated / (intensity + this)
+
 TUMOUR, METASTASIS, NORMAL = SAMPLE_TYPES = ("tumour", "metastasis", "normal")
 NO_CALL = "no_call"
 

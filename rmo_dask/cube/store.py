@@ -13,6 +13,7 @@ import xarray as xr
 from rmo_dask.cube.fingerprints import NO_VALUES
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import Manifest, Part, current
+from rmo_dask.cube.mirnas import with_unlisted_zeros
 from rmo_dask.cube.parts import (
     FLOAT,
     PartReplacedError,
@@ -60,14 +61,13 @@ def _opened(store: Folder, manifest: Manifest, where: str | None) -> xr.Dataset:
     parts = {part.name: part for part in manifest.parts}
     layers = sorted({layer for name in places["part"].unique() for layer in parts[name].layers})
     blocks = _blocks(places, parts, len(features))
+    arrays = {
+        name: _lazy(store, name, name in layers, blocks, columns, len(features))
+        for name in (assay.variable, *layers)
+    }
+    arrays[assay.variable] = with_unlisted_zeros(arrays[assay.variable], samples, features)
     return xr.Dataset(
-        {
-            name: (
-                ("sample", assay.dim),
-                _lazy(store, name, name in layers, blocks, columns, len(features)),
-            )
-            for name in (assay.variable, *layers)
-        },
+        {name: (("sample", assay.dim), array) for name, array in arrays.items()},
         coords={
             "sample": samples.index,
             assay.dim: features.rename(assay.dim),

@@ -5,16 +5,12 @@ import operator
 import re
 from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.samples import sample_table
 from rmo_dask.runtime.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 MOST_CHARACTERS = 200_000
 _EXAMPLE = "platform == '450K' and purity >= 0.5"
@@ -30,11 +26,6 @@ _TOKENS = re.compile(
 )
 _SPELLINGS = {"&": "and", "&&": "and", "|": "or", "||": "or", "~": "not", "!": "not", "=": "=="}
 _WORDS = {"and", "or", "not", "in"}
-
-
-def select(cube: "xr.Dataset", where: str | None) -> "xr.Dataset":
-    """The samples of `cube` that `where` matches."""
-    return cube if where is None else cube.isel(sample=chosen(sample_table(cube), where))
 
 
 def chosen(samples: pd.DataFrame, where: str) -> np.ndarray:

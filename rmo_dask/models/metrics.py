@@ -12,7 +12,7 @@ from rmo_dask.cube.schema import NO_CALL
 Column: TypeAlias = Sequence[str] | np.ndarray | pd.Series
 RATES = ("accuracy", "balanced_accuracy", "call_rate", "precision")
 CALIBRATION_BINS = 10
-_Z = NormalDist().inv_cdf(0.975)
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
 def score_predictions(
@@ -70,10 +70,16 @@ def rate(hits: np.ndarray, patients: Column) -> tuple[float, float, float]:
     worth = len(hits) ** 2 / (np.bincount(person) ** 2).sum()
     if variance > 0:
         worth = min(worth, value * (1 - value) / variance)
-    centre = (value * worth + _Z**2 / 2) / (worth + _Z**2)
-    half = _Z * np.sqrt(value * (1 - value) * worth + _Z**2 / 4) / (worth + _Z**2)
-    low, high = np.clip(centre - half, 0, value), np.clip(centre + half, value, 1)
-    return float(value), float(low), float(high)
+    low, short = wilson_low(np.array([value, 1 - value]), 1 / worth, Z_95)
+    return float(value), float(low), float(1 - short)
+
+
+def wilson_low(share: np.ndarray, variance: np.ndarray | float, errors: float) -> np.ndarray:
+    """Wilson's bound for 1 / `variance` trials, which stays cautious when a few are unanimous."""
+    half = errors**2 * variance / 2
+    # The lower root of Wilson's quadratic, in the form that loses no digits.
+    upper = share + half + np.sqrt(2 * half * share * (1 - share) + half**2)
+    return share**2 / np.maximum(upper, 1e-9)
 
 
 def balanced_rate(

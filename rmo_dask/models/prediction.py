@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.batch import Batch, aligned
+from rmo_dask.cube.mirnas import is_mature, lists_all_reads, with_unlisted_zeros
 from rmo_dask.cube.samples import sample_table, with_standard_columns
 from rmo_dask.cube.schema import (
     DEPTH,
@@ -28,7 +29,6 @@ MARKED_NORMAL = "the sample is marked as normal tissue"
 
 _MOST_SAMPLES = 512  # in one task
 _MOST_VALUES = 16_000_000
-_MATURE = r"(?i:^MIMAT\d|-[35]p$)|-miR-"
 
 
 def predict(model: Model, samples: "xr.Dataset | Batch") -> pd.DataFrame:
@@ -41,7 +41,12 @@ def predict(model: Model, samples: "xr.Dataset | Batch") -> pd.DataFrame:
     if "sample" not in samples.dims:
         samples = samples.expand_dims("sample")
     check_assay(model, assay, samples.get_index(assay.dim))
-    return _with_calls(_score_cube(model, samples), sample_table(samples))
+    table = sample_table(samples)
+    if lists_all_reads(table).any():  # a precursor that no sample lists is not in the cube at all
+        wanted = values_of(samples).reindex({assay.dim: model.features.to_numpy()})
+        filled = with_unlisted_zeros(wanted.data, table, model.features)
+        samples = wanted.copy(data=filled).to_dataset()
+    return _with_calls(_score_cube(model, samples), table)
 
 
 def explain(model: Model, batch: Batch, row: int = 0) -> Evidence:
@@ -72,7 +77,7 @@ def check_assay(model: Model, assay: Assay, features: pd.Index, source: str = ""
 
 def _mirna_kind(ids: pd.Index) -> str:
     # By majority, because a few miRNAs have the same name in both forms.
-    return "mature" if ids.astype(str).str.contains(_MATURE).mean() > 0.5 else "precursor"
+    return "mature" if is_mature(ids).mean() > 0.5 else "precursor"
 
 
 def _aligned(
@@ -117,14 +122,7 @@ def _score_cube(model: Model, cube: "xr.Dataset") -> pd.DataFrame:
 
 def _score_block(model: Model, columns: np.ndarray, *layers: np.ndarray) -> pd.DataFrame:
     """Score values, then perhaps depths. `columns` places the model's features, or is -1."""
-    aligned = []
-    for layer in layers:
-        values = np.take(layer, columns, axis=1).astype(
-            np.result_type(layer, np.float32), copy=False
-        )
-        values[:, columns < 0] = np.nan
-        aligned.append(values)
-    return model.score(*aligned)
+    return model.score(*(aligned(layer, columns) for layer in layers))
 
 
 def _with_calls(scores: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:

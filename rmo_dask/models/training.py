@@ -52,7 +52,7 @@ def train_each(
     store_version = cube.attrs.get(STORE_VERSION)
     versions = {"rmo-dask": __version__, **{name: version(name) for name in _LIBRARIES}}
     for model, positions in zip(models, kept, strict=True):
-        left_out = _too_small(_examples(samples.iloc[positions]))
+        left_out = _too_small(examples_by_label(samples.iloc[positions]))
         model.card = replace(
             model.card,
             notes=list(dict.fromkeys([*left_out, *model.card.notes])),
@@ -88,7 +88,7 @@ def class_members(samples: pd.DataFrame, *, quiet: bool = False) -> dict[str, np
 
     A class that is too small to learn is left out. At least two must remain.
     """
-    examples = _examples(samples)
+    examples = examples_by_label(samples)
     if NO_CALL in examples:
         raise InputError(f'"{NO_CALL}" cannot be a label. Rename it, or leave it empty.')
     members = {label: rows for label, rows in examples.items() if len(rows) >= LEAST_CLASS}
@@ -108,7 +108,7 @@ def selected_members(samples: pd.DataFrame, selection: np.ndarray) -> dict[str, 
     return {label: selection[at] for label, at in class_members(samples.iloc[selection]).items()}
 
 
-def _examples(samples: pd.DataFrame) -> dict[str, np.ndarray]:
+def examples_by_label(samples: pd.DataFrame) -> dict[str, np.ndarray]:
     labels = np.where(is_example(samples), samples["label"], "")
     return {label: np.flatnonzero(labels == label) for label in sorted(set(labels) - {""})}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.schema import DEPTH, DETECTION_P, METHYLATION, MIRNA, QC_FAILURE
+from rmo_dask.cube.schema import DEPTH, DETECTION_P, FAILED_P, METHYLATION, MIRNA, QC_FAILURE
 
 OBSERVED = "qc_observed"  # values that are not missing
 MISSING = "qc_missing"  # their complement, as a share of the file's features
@@ -87,7 +87,7 @@ def _failed_share(batch: Batch) -> np.ndarray:
         return np.full(len(batch.samples), np.nan)
     p_values = batch.layers[DETECTION_P]
     tested = _counts(p_values, lambda block: block == block)
-    return _counts(p_values, lambda block: block >= 0.05) / np.where(tested, tested, np.nan)
+    return _counts(p_values, lambda block: block >= FAILED_P) / np.where(tested, tested, np.nan)
 
 
 def _shape(betas: np.ndarray) -> tuple[float, ...]:

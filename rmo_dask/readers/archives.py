@@ -21,10 +21,10 @@ _FAULTS = (
 
 
 def is_archive(source: Source) -> bool:
-    return _is_tar(source) or (source.head.startswith(b"PK\x03\x04") and not is_workbook(source))
+    return is_tar(source) or (source.head.startswith(b"PK\x03\x04") and not is_workbook(source))
 
 
-def _is_tar(source: Source) -> bool:
+def is_tar(source: Source) -> bool:
     return source.head[257:263] in (b"ustar\0", b"ustar ")
 
 
@@ -32,7 +32,7 @@ def unpack(source: Source, folder: Path, limit: int) -> int:
     """Write the archive's files under `folder`. Gives their size, which is at most `limit`."""
     size = 0
     try:
-        members = _tar_members(source) if _is_tar(source) else _zip_members(source)
+        members = _tar_members(source) if is_tar(source) else _zip_members(source)
         for count, (name, length, stream) in enumerate(members, 1):
             size += length
             if size > limit:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rmo_dask.readers.sheet_values import key_of
 from rmo_dask.readers.source import Source
 from rmo_dask.runtime.errors import InputError, listing
 
@@ -80,10 +81,6 @@ class Sample:
     columns: dict[str, Heading]  # by role
 
 
-def squeezed(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.lower())
-
-
 def names_a_role(cell: str) -> bool:
     return len(cell) < 80 and _ENDING.fullmatch(cell) is not None
 
@@ -98,7 +95,7 @@ def samples_of(headings: Sequence[Heading], source: Source) -> list[Sample]:
     for heading, name, role in parts:
         if role in leading and heading.first is not None:
             samples.append(Sample(name, {role: heading}))
-    manifest = roles <= {VALUE} and any(_MANIFEST.fullmatch(squeezed(h.name)) for h in headings)
+    manifest = roles <= {VALUE} and any(_MANIFEST.fullmatch(key_of(h.name)) for h in headings)
     if not samples or (manifest and not any(_has_fractions(h) for h, _, _ in parts)):
         raise InputError(_no_samples(headings, roles, source))
     _check_names(samples, source)
@@ -108,7 +105,9 @@ def samples_of(headings: Sequence[Heading], source: Source) -> list[Sample]:
     # Beside columns that say what they hold, text and whole numbers are plainly annotation.
     if ignored := [h.name for h in unused if h.name and (VALUE in leading or _has_fractions(h))]:
         log.warning("%s: left out columns that are not samples: %s.", source.name, listing(ignored))
-    if len(samples) == 1 and _NO_NAME.fullmatch(squeezed(samples[0].name)):
+    if summaries := [h.name for h in headings if _is_statistic(h) and _has_fractions(h)]:
+        log.info("%s: left out as statistics, not samples: %s.", source.name, listing(summaries))
+    if len(samples) == 1 and _NO_NAME.fullmatch(key_of(samples[0].name)):
         return [Sample(_name_from_file(source), samples[0].columns)]
     return samples
 
@@ -116,11 +115,14 @@ def samples_of(headings: Sequence[Heading], source: Source) -> list[Sample]:
 Part = tuple[Heading, str, str]  # with its sample's name and its role
 
 
+def _is_statistic(heading: Heading) -> bool:
+    return bool(_STATISTIC.fullmatch(key_of(heading.field or heading.name)))
+
+
 def _is_annotation(heading: Heading) -> bool:
-    name = squeezed(heading.field or heading.name)
-    if _STATISTIC.fullmatch(name):
+    if _is_statistic(heading):
         return True
-    if _ANNOTATION.fullmatch(name):
+    if _ANNOTATION.fullmatch(key_of(heading.field or heading.name)):
         return not _has_fractions(heading)
     if heading.first is None:
         return False
@@ -210,13 +212,13 @@ def _attach(parts: list[Part], samples: list[Sample], source: Source) -> None:
     """Give each column to the sample that it names, or else to the one that it follows."""
     last_words = {s.name.rpartition(" ")[2]: s for s in samples}  # "SAMPLE 1" has "1.Signal_A"
     named = last_words if len(last_words) == len(samples) else {}
-    named |= {squeezed(s.name): s for s in samples} | {s.name: s for s in samples}
+    named |= {key_of(s.name): s for s in samples} | {s.name: s for s in samples}
     starts = [next(iter(sample.columns.values())).position for sample in samples]
     for heading, name, role in parts:
-        owner = named.get(name) or named.get(squeezed(name))
+        owner = named.get(name) or named.get(key_of(name))
         if owner is None and (before := int(np.searchsorted(starts, heading.position))):
             owner = samples[before - 1]
-            owner = owner if squeezed(name) in squeezed(owner.name) else None
+            owner = owner if key_of(name) in key_of(owner.name) else None
         if owner is None or role in owner.columns:
             raise InputError(
                 f'{source.name}: cannot tell which sample the {role} column "{heading.name}" '

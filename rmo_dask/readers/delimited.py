@@ -14,12 +14,13 @@ from rmo_dask.cube.batch import Batch
 from rmo_dask.readers import geo
 from rmo_dask.readers.ahead import ahead
 from rmo_dask.readers.cells import BadLine, Block, blocks_of, parse, read_line
-from rmo_dask.readers.columns import Heading, samples_of, squeezed
+from rmo_dask.readers.columns import Heading, samples_of
 from rmo_dask.readers.details import own_columns
 from rmo_dask.readers.grid import Grid
 from rmo_dask.readers.ids import is_feature
 from rmo_dask.readers.layout import Layout, holds_features, layout_of
 from rmo_dask.readers.options import ReadOptions
+from rmo_dask.readers.sheet_values import key_of
 from rmo_dask.readers.source import Source
 from rmo_dask.readers.table import Table, batches, check_size
 from rmo_dask.readers.text import decoded, open_text
@@ -122,7 +123,7 @@ def _by_probe(body: _Body, grid: Grid) -> Table:
         grid,
         {position: series for series, position in enumerate(positions)},
         lambda row, heading: f"line {body.first_line + row}",
-        isoforms=any(squeezed(h.field or h.name) == "isoformcoords" for h in layout.headings),
+        isoforms=any(key_of(h.field or h.name) == "isoformcoords" for h in layout.headings),
     )
 
 

@@ -80,10 +80,6 @@ def clinical_table(grid: Grid, source: Source) -> Grid:
     return _labelled(Grid(grid.name, pd.DataFrame(columns)))
 
 
-def is_tar(source: Source) -> bool:
-    return source.head[257:262] == b"ustar"
-
-
 def clinical_archive(source: Source) -> Grid:
     """The clinical table of the archive that GDC's portal gives."""
     with TemporaryDirectory(prefix="rmo-") as folder:

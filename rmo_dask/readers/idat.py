@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.schema import DETECTION_P, INTENSITY, METHYLATION
+from rmo_dask.cube.schema import DETECTION_P, FAILED_P, INTENSITY, METHYLATION
 from rmo_dask.readers.idat_file import MAGIC, Scan, read_scan
-from rmo_dask.readers.idat_signal import DETECTED_BELOW, Chemistry, Layout, are_swapped, decode
+from rmo_dask.readers.idat_signal import Chemistry, Layout, are_swapped, decode
 from rmo_dask.readers.ids import Ids, clean_ids
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.readers.source import Source
@@ -84,7 +84,7 @@ def read(source: Source, options: ReadOptions) -> Batch:
     if are_swapped(layout, green, red):
         raise InputError(f"{source.name}: the Grn and Red files hold each other's colour.")
     beta, p, intensity = (signal[None] for signal in decode(layout, green, red))
-    beta[p >= DETECTED_BELOW] = np.nan
+    beta[p >= FAILED_P] = np.nan
     beta, p, intensity = decoder.merged(beta, p, intensity)
     array = array_with(len(green.addresses))
     name = re.sub(r"(?i)[_\- ](Grn|Red)$", "", source.sample)

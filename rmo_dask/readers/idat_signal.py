@@ -7,12 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rmo_dask.cube.schema import SIGNAL_OFFSET
 from rmo_dask.readers.idat_file import Scan
 
-_OFFSET = 100
 _LEVELS = 1 << 16
 _BLOCK = 1 << 14  # probes, so that temporaries stay in the processor's cache
-DETECTED_BELOW = 0.05
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def decode(layout: Layout, green: Scan, red: Scan) -> tuple[np.ndarray, np.ndarr
         np.minimum(shares[0], shares[1], out=p[block])
         np.add(signals[0], signals[1], out=intensity[block], dtype=np.float32)
         intensity[block][np.isnan(p[block])] = np.nan
-        np.divide(signals[0], intensity[block] + _OFFSET, out=beta[block])
+        np.divide(signals[0], intensity[block] + SIGNAL_OFFSET, out=beta[block])
     return beta, p, intensity
 
 

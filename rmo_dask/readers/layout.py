@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmo_dask.readers.columns import BETA, Heading, names_a_role, squeezed
+from rmo_dask.readers.columns import BETA, Heading, names_a_role
 from rmo_dask.readers.ids import FEATURE_IN_TEXT, is_feature
+from rmo_dask.readers.sheet_values import key_of
 from rmo_dask.readers.text import GROUPED, decoded, number, separator_of, split_line, trimmed
 from rmo_dask.runtime.errors import InputError
 
@@ -131,7 +132,7 @@ def _holds_values(cells: list[str], key: int) -> bool:
 
 
 def _is_id_heading(cell: str) -> bool:
-    return bool(_ID_HEADING.fullmatch(squeezed(cell)))
+    return bool(_ID_HEADING.fullmatch(key_of(cell)))
 
 
 def _header(above: list[list[str]], key: int, filled: int) -> tuple[list[str], list[str]]:
@@ -180,7 +181,7 @@ def _by_sample(
         header = ["", *header]
     others = [position for position, cell in enumerate(header) if not is_feature(cell)]
     dialect = _dialect(rows, separator)
-    named = [i for i in others if re.fullmatch(r"(sample)?(id|name)?s?", squeezed(header[i]))]
+    named = [i for i in others if re.fullmatch(r"(sample)?(id|name)?s?", key_of(header[i]))]
     # An unnamed first column holds row numbers if a column of names follows it.
     key = next(iter([i for i in named if header[i]] or named or others[:1]), None)
     headings = [Heading(i, cell) for i, cell in enumerate(header) if i != key]

@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from rmo_dask.cube.batch import Batch
 from rmo_dask.readers.cells import as_float32
-from rmo_dask.readers.columns import Heading, samples_of, squeezed
+from rmo_dask.readers.columns import Heading, samples_of
 from rmo_dask.readers.details import own_columns
 from rmo_dask.readers.grid import Grid
 from rmo_dask.readers.ids import is_feature
 from rmo_dask.readers.options import ReadOptions
+from rmo_dask.readers.sheet_values import key_of
 from rmo_dask.readers.source import Source, expansion_limit, too_expansive
 from rmo_dask.readers.table import Table, batches, check_size
 from rmo_dask.runtime.errors import InputError
@@ -65,7 +66,7 @@ def _table(file: Any, source: Source, grid: Grid) -> Table:
         return _by_sample(file, source, grid, features, texts)
     for ids in texts.values():
         if any(map(is_feature, ids[:1000].to_pylist())):
-            isoforms = "isoformcoords" in map(squeezed, texts)
+            isoforms = "isoformcoords" in map(key_of, texts)
             numeric = [name for name in numeric if name != _PANDAS_INDEX]
             headings = []
             for start, values in _columns(file, numeric):
@@ -78,7 +79,7 @@ def _table(file: Any, source: Source, grid: Grid) -> Table:
 def _by_sample(
     file: Any, source: Source, grid: Grid, features: list[str], texts: dict[str, pa.Array]
 ) -> Table:
-    keys = [name for name in texts if squeezed(name) in ("sample", "sampleid", "indexlevel0")]
+    keys = [name for name in texts if key_of(name) in ("sample", "sampleid", "indexlevel0")]
     key = next(iter(keys or texts), None)
     if key is None and file.metadata.num_rows > 1:
         raise InputError(f"{source.name} has samples in rows, but no column of their names.")

@@ -11,6 +11,7 @@ import pandas as pd
 
 from rmo_dask.cube.batch import Batch
 from rmo_dask.readers import barcodes, gdc
+from rmo_dask.readers.archives import is_tar
 from rmo_dask.readers.sheet_grid import Grid, grid_of, header_row
 from rmo_dask.readers.sheet_listing import Listing, listing_of
 from rmo_dask.readers.sheet_values import key_of
@@ -181,7 +182,7 @@ def _is_by_product(rows: Sequence[Row]) -> bool:
 
 
 def _grid(source: Source) -> Grid:
-    if gdc.is_tar(source):
+    if is_tar(source):
         return gdc.clinical_archive(source)
     if _lists_probes(first_rows(source)):
         raise InputError(

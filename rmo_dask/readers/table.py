@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from rmo_dask.cube.batch import Batch
-from rmo_dask.cube.schema import DETECTION_P, INTENSITY, MIRNA
+from rmo_dask.cube.mirnas import ALL_READS
+from rmo_dask.cube.schema import DETECTION_P, FAILED_P, INTENSITY, MIRNA, SIGNAL_OFFSET
 from rmo_dask.readers import columns as role
 from rmo_dask.readers.ahead import THREADS, ahead
 from rmo_dask.readers.columns import Sample
@@ -26,8 +27,6 @@ log = logging.getLogger(__name__)
 MOST_FEATURES = 5_000_000
 MOST_SAMPLES = 1_000_000
 BATCH_CELLS = 1 << 25
-FAILED_P = np.float32(0.05)
-SIGNAL_OFFSET = 100
 
 
 @dataclass(frozen=True)
@@ -159,11 +158,14 @@ def _batch(
     layers = {} if ids.assay == MIRNA else _apply_signals(table, samples, values)
     values[np.isinf(values)] = np.nan
     names = pd.Index([sample.name for sample in samples], dtype=object, name="sample")
+    details = pd.DataFrame(index=names) if table.details is None else table.details.reindex(names)
+    if table.isoforms and role.RPM in samples[0].columns:
+        details[ALL_READS] = np.isclose(np.nansum(values, axis=1, dtype=float), MILLION, rtol=1e-4)
     return Batch(
         ids.assay,
         values if table.isoforms else ids.merge(values),
         ids.features,
-        pd.DataFrame(index=names) if table.details is None else table.details.reindex(names),
+        details,
         {name: ids.merge(layer) for name, layer in layers.items()},
         table.source.name,
     )

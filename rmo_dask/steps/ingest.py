@@ -11,7 +11,7 @@ import pandas as pd
 
 from rmo_dask.cube.batch import Batch
 from rmo_dask.cube.columns import stacked
-from rmo_dask.cube.schema import METHYLATION, QC_FAILURE
+from rmo_dask.cube.schema import METHYLATION, NORMAL, QC_FAILURE
 from rmo_dask.cube.writing import Added, Addition, adding
 from rmo_dask.prep.quality import assess
 from rmo_dask.readers.barcodes import superseded
@@ -135,6 +135,8 @@ def staging(store: Location, options: ReadOptions, *, readmit: bool = False) -> 
 def _named(batch: Batch, prefix: str, **columns: str | None) -> Batch:
     samples = batch.samples.rename(index=lambda name: f"{prefix}{name}")
     given = {name: value.strip() for name, value in columns.items() if value}
+    if given.get("label", "").casefold() == NORMAL:  # as in a sheet
+        given["sample_type"] = NORMAL
     return replace(batch, samples=samples.assign(**given))
 
 

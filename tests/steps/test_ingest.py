@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rmo_dask import InputError, open_store, read
+from rmo_dask import InputError, open_store, read, train
 from rmo_dask.cube.samples import sample_table
-from rmo_dask.cube.simulate import simulate_annotation, simulate_cube
+from rmo_dask.cube.simulate import simulate_annotation, simulate_cube, simulate_mirna
+from rmo_dask.readers.files import read_files
+from rmo_dask.readers.options import ReadOptions
 from rmo_dask.steps.ingest import ingest
 
 BETAS = simulate_cube(per_class=1, probes=200)["beta"].to_pandas().T.round(4)
@@ -107,3 +109,28 @@ def test_skip_bad_passes_over_the_whole_of_a_file_that_clashes(inbox, store, tmp
     (1 - BETAS[["S0-0003", "S0-0001"]]).to_csv(clashing := tmp_path / "clashing.csv")
     added = ingest([clashing, inbox / "S0-0002.tsv"], store=store, skip_bad=True)
     assert (added.new, added.total) == (("S0-0002",), 2)
+
+
+def test_a_whole_isoform_file_gives_the_values_and_call_of_its_precursor_file(
+    data, store, tmp_path
+):
+    files = sorted(data.glob("formats/gdc_mirna/*.isoforms.*"))
+    (cut := tmp_path / "cut.txt").write_text("".join(files[0].read_text().splitlines(True)[:900]))
+    ingest([*files, cut], store=store)
+    stored, alone = open_store(store), read(files[0])
+    assert stored["rpm"].isnull().any("mirna").to_numpy().tolist() == [False, False, True]
+    np.testing.assert_array_equal(stored["rpm"], read([*files, cut])["rpm"])
+
+    ids = stored.get_index("mirna")
+    cohort = simulate_mirna(per_class=5).isel(mirna=slice(200))
+    model = train(cohort.assign_coords(mirna=ids[-200:].to_numpy()), "forest", {"trees": 20})
+    precursors = alone.reindex(mirna=ids, fill_value=0).drop_vars("qc_all_reads")
+    (batch,) = read_files(files[:1], ReadOptions())
+    assert not model.features.isin(batch.features).all()
+    for form in (batch, alone, stored.isel(sample=[0]), alone.chunk()):
+        pd.testing.assert_frame_equal(model.predict(form), model.predict(precursors))
+
+
+def test_the_label_normal_marks_normal_tissue(inbox, store):
+    ingest([inbox], store=store, label="Normal")
+    assert (open_store(store)["sample_type"] == "normal").all()

@@ -13,7 +13,7 @@ from dask import delayed
 from dask.delayed import Delayed
 
 from rmo_dask.analysis.copy_number.bins import Bins, make_bins
-from rmo_dask.analysis.copy_number.controls import Reference, aligned, lazy_reference
+from rmo_dask.analysis.copy_number.controls import Reference, lazy_reference
 from rmo_dask.analysis.copy_number.genome import UNKNOWN_BUILD, placed_probes, refuse_other_build
 from rmo_dask.analysis.copy_number.layouts import (
     NEEDS_INTENSITIES,
@@ -31,7 +31,7 @@ from rmo_dask.analysis.copy_number.profile import (
     measure,
 )
 from rmo_dask.analysis.copy_number.result import CopyNumber
-from rmo_dask.cube.batch import Batch
+from rmo_dask.cube.batch import Batch, aligned
 from rmo_dask.cube.samples import is_sound, sample_table
 from rmo_dask.cube.schema import COPY_NUMBER, METHYLATION, QC_FAILURE
 from rmo_dask.runtime.errors import InputError, counted, listing

@@ -18,6 +18,7 @@ from rmo_dask.analysis.copy_number.layouts import (
     overlap,
 )
 from rmo_dask.analysis.copy_number.panel import Panel
+from rmo_dask.cube.batch import aligned
 from rmo_dask.cube.samples import is_normal, sample_table
 from rmo_dask.cube.schema import METHYLATION, NORMAL
 from rmo_dask.runtime.errors import InputError, listing
@@ -77,13 +78,6 @@ def lazy_reference(cube: xr.Dataset, whose: str) -> tuple[pd.Series, Delayed]:
     ]
     genome = delayed(genome_of(probes), traverse=False)
     return probes, delayed(_reference)(probes.to_numpy(), genome, panels)
-
-
-def aligned(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`values[..., columns]`, with NaN where a column is -1."""
-    taken = values.take(columns, axis=-1).astype(np.float32, copy=False)
-    taken[..., columns < 0] = np.nan
-    return taken
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:

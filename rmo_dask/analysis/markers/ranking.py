@@ -9,11 +9,11 @@ import xarray as xr
 
 from rmo_dask.analysis.markers.specificity import PAIR_COLUMNS, count_pairs, specific_features
 from rmo_dask.analysis.variable import levels_of
-from rmo_dask.cube.samples import is_example, sample_table
+from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import METHYLATION, assay_of, values_of
 from rmo_dask.models.base import Model
 from rmo_dask.models.prediction import check_assay
-from rmo_dask.models.training import LEAST_CLASS
+from rmo_dask.models.training import LEAST_CLASS, examples_by_label
 from rmo_dask.pairs.best import best_pairs
 from rmo_dask.pairs.usable import searchable
 from rmo_dask.prep.blocks import take_features
@@ -31,9 +31,7 @@ _FEATURES_A_PAIR = 40  # a search that used up the features would find that none
 
 
 def tumours_by_label(cube: xr.Dataset) -> dict[str, np.ndarray]:
-    samples = sample_table(cube)
-    labels = samples["label"].where(is_example(samples))
-    return dict(labels.groupby(labels).indices)
+    return examples_by_label(sample_table(cube))
 
 
 def comparable(members: Members) -> list[str]:

@@ -10,9 +10,9 @@ from lifelines.exceptions import ConvergenceError
 from scipy import stats
 
 from rmo_dask.analysis.findings import warn
-from rmo_dask.analysis.survival.curves import Z_95
 from rmo_dask.analysis.survival.proportional import Deaths, drift_statistics
 from rmo_dask.cube.schema import NO_CALL
+from rmo_dask.models.metrics import Z_95
 from rmo_dask.runtime.errors import InputError, counted, listing
 
 WHOLE_MODEL = "(all terms)"

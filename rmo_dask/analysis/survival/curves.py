@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from lifelines import KaplanMeierFitter
-from scipy.special import ndtri
 
-Z_95 = ndtri(0.975)
+from rmo_dask.models.metrics import Z_95
+
 _TOLERANCE = np.sqrt(np.finfo(float).eps)
 
 

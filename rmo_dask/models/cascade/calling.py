@@ -12,6 +12,7 @@ import numpy as np
 
 from rmo_dask.models.cascade.plan import NOBODY, Plan
 from rmo_dask.models.cascade.votes import Votes
+from rmo_dask.models.metrics import wilson_low
 
 LEAST_PAIRS = 5  # of each gate list, unless that is half of the list
 SCORE_ERRORS = 1.0  # standard errors taken off an agreement
@@ -74,7 +75,7 @@ def judge(
     unseen = 1 - votes.reliability * np.sqrt(votes.pairs / sizes)
 
     agreement, variance = _pooled(plan, shares, worth, unseen / worth)
-    scores = _lower_bound(agreement, variance, SCORE_ERRORS)
+    scores = wilson_low(agreement, variance, SCORE_ERRORS)
     doubt = np.maximum(unseen, LEAST_DOUBT) / worth
     standing = _close(best, *_pooled(plan, shares, worth, doubt)) & ~_beaten(plan, for_best, doubt)
     thin = _thin(plan, sizes, votes) | (~np.isnan(for_best) & (votes.pairs == 0))
@@ -154,8 +155,8 @@ def _pooled(
 def _close(best: np.ndarray, agreement: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The rivals (samples × classes) whose agreement is not clearly below the winner's."""
     rows = np.arange(len(best))
-    floor = _lower_bound(agreement, variance, SCORE_ERRORS)[rows, best]
-    close = 1 - _lower_bound(1 - agreement, variance, SCORE_ERRORS) >= floor[:, None]
+    floor = wilson_low(agreement, variance, SCORE_ERRORS)[rows, best]
+    close = 1 - wilson_low(1 - agreement, variance, SCORE_ERRORS) >= floor[:, None]
     close[rows, best] = False
     return close
 
@@ -163,17 +164,9 @@ def _close(best: np.ndarray, agreement: np.ndarray, variance: np.ndarray) -> np.
 def _beaten(plan: Plan, for_best: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """Samples × classes: both classes of each list that the winner clearly won."""
     beaten = np.zeros((len(for_best), len(plan.classes)), bool)
-    rows, won = np.nonzero(_lower_bound(for_best, variance, DUEL_ERRORS) > 0.5)
+    rows, won = np.nonzero(wilson_low(for_best, variance, DUEL_ERRORS) > 0.5)
     beaten[rows, plan.ends[:, won]] = True
     return beaten
-
-
-def _lower_bound(share: np.ndarray, variance: np.ndarray, errors: float) -> np.ndarray:
-    """Wilson's bound for 1 / `variance` trials, which stays cautious when a few are unanimous."""
-    half = errors**2 * variance / 2
-    # The lower root of Wilson's quadratic, in the form that loses no digits.
-    upper = share + half + np.sqrt(2 * half * share * (1 - share) + half**2)
-    return share**2 / np.maximum(upper, _TINY)
 
 
 def _too_few(name: str, pairs: int, size: int) -> str:
