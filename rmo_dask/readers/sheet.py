@@ -71,8 +71,11 @@ class Sheet:
             dropped.update(extra)
         return dropped
 
-    def report(self) -> None:
-        """After the last batch: list the names without a partner, on either side."""
+    def report(self, *, partial: bool = False) -> None:
+        """After the last batch: list the names without a partner, on either side.
+
+        A `partial` sheet is not expected to list every sample.
+        """
         if not self.listings or not self._seen:
             return
         for at, sheet in enumerate(self.listings):
@@ -85,7 +88,8 @@ class Sheet:
                 )
             if unused and not sheet.of_patients:
                 log.warning("%s lists samples not in the data: %s.", sheet.name, listing(unused))
-        if unlisted := [name for name, listed in self._seen.items() if not listed]:
+        unlisted = [name for name, listed in self._seen.items() if not listed]
+        if unlisted and not partial:
             log.warning("In no sample sheet: %s.", listing(unlisted))
 
     def _in_reach(self, file: Path) -> dict[int, Listing]:

@@ -8,6 +8,7 @@ import pandas as pd
 from rmo_dask.cube import upkeep
 from rmo_dask.cube.folder import Folder
 from rmo_dask.cube.manifest import current
+from rmo_dask.cube.samples import patients_of, with_standard_columns
 from rmo_dask.cube.writing import without_quality
 from rmo_dask.readers.sheet import read_sheet
 from rmo_dask.runtime.errors import counted, listing, unknown
@@ -32,7 +33,7 @@ def relabel(
 
     def revise(samples: pd.DataFrame) -> pd.DataFrame:
         revised = corrections.describe(samples)
-        corrections.report()
+        corrections.report(partial=True)
         listed = corrections.lists(samples.index)
         for name in [clear] if isinstance(clear, str) else clear:
             if name not in (known := without_quality(samples).columns):
@@ -57,6 +58,7 @@ def relabel(
 def withdraw(store: Location, samples: Sequence[str]) -> None:
     """Delete samples from a store for good: their values and rows, in every version."""
     names = [samples] if isinstance(samples, str) else list(samples)
+    patients = patients_of(with_standard_columns(current(Folder.at(store)).samples))
     manifest = upkeep.withdraw_samples(store, names)
     log.info(
         "Withdrew %s. %s holds %s, at version %d. Models trained before this are unchanged.",
@@ -65,6 +67,9 @@ def withdraw(store: Location, samples: Sequence[str]) -> None:
         counted(len(manifest.places), "sample"),
         manifest.version,
     )
+    gone = patients.index.isin(names)
+    if len(others := patients.index[patients.isin(patients[gone]) & ~gone]):
+        log.warning("The store still holds, from the same patients: %s.", listing(others, 40))
 
 
 def compact(store: Location) -> None:

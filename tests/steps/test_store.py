@@ -4,7 +4,7 @@ from rmo_dask import InputError, open_store
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.simulate import simulate_cube
 from rmo_dask.cube.writing import add_cube
-from rmo_dask.steps.store import relabel
+from rmo_dask.steps.store import relabel, withdraw
 
 
 @pytest.fixture
@@ -57,3 +57,19 @@ def test_clearing_blanks_only_the_listed_samples_cells(store, tmp_path):
     assert sample_table(open_store(store)).equals(expected)
     with pytest.raises(InputError, match='did you mean "label"'):
         relabel(store, sheet, clear=["lable"])
+
+
+def test_a_correction_need_not_list_the_other_samples(store, tmp_path, caplog):
+    (sheet := tmp_path / "fix.csv").write_text("sample,label\nS0-0002,liver\nmistyped,lung\n")
+    relabel(store, sheet)
+    assert "mistyped" in caplog.text
+    assert "S0-0003" not in caplog.text
+
+
+def test_withdrawal_names_the_patients_other_samples(store, tmp_path, caplog):
+    (sheet := tmp_path / "fix.csv").write_text("sample,patient\nS0-0001,P\nS1-0003,P\n")
+    relabel(store, sheet)
+    withdraw(store, ["S0-0002"])
+    assert "same patients" not in caplog.text
+    withdraw(store, ["S0-0001"])
+    assert "same patients: S1-0003." in caplog.text
