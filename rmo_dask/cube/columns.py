@@ -1,6 +1,8 @@
 """Sample columns as a store keeps them: text with "" for unknown, numbers with NaN, or flags."""
 
 import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,11 @@ from rmo_dask.cube.schema import (
     PROBE_COLUMNS,
     QC_FAILURE,
     TEXT_COLUMNS,
+    as_cube,
 )
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # Names that a Dataset already uses for something else.
 TAKEN = {"sample", INTENSITY, DETECTION_P, DEPTH, *PROBE_COLUMNS} | {
@@ -72,6 +78,22 @@ def respelt(given: pd.DataFrame, settled: pd.DataFrame) -> pd.DataFrame:
         spellings = {label_key(text): text for text in [*known, *given[name].unique()][::-1]}
         given[name] = [spellings[label_key(text)] for text in given[name]]
     return given
+
+
+def spelt_as(label: str, classes: Iterable[str]) -> str:
+    """The class that `label` names, or else `label` itself."""
+    same = [name for name in classes if label_key(name) == label_key(label)]
+    return label if label in same or not same else same[0]
+
+
+def labelled_as(cube: "xr.Dataset", classes: Iterable[str]) -> "xr.Dataset":
+    """The cube with its labels spelt as a model's classes are, so that the two can be compared."""
+    known = list(classes)
+    if not known or "label" not in as_cube(cube).coords:
+        return cube
+    labels = pd.Series(cube["label"].to_numpy(), dtype=object)
+    spellings = {label: spelt_as(str(label), known) for label in labels.dropna().unique()}
+    return cube.assign_coords(label=("sample", labels.map(spellings).to_numpy(object)))
 
 
 def _tidied(column: pd.Series) -> np.ndarray:

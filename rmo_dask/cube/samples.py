@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rmo_dask.cube.schema import NORMAL, NUMBER_COLUMNS, QC_FAILURE, TEXT_COLUMNS, TUMOUR
+from rmo_dask.cube.schema import NORMAL, NUMBER_COLUMNS, QC_FAILURE, TEXT_COLUMNS, TUMOUR, as_cube
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -15,7 +15,7 @@ def sample_table(cube: "xr.Dataset") -> pd.DataFrame:
     """The coordinates on `sample`, indexed by sample name, with every standard column."""
     columns = {
         name: coordinate.to_numpy()
-        for name, coordinate in cube.coords.items()
+        for name, coordinate in as_cube(cube).coords.items()
         if coordinate.dims == ("sample",) and name != "sample"
     }
     return with_standard_columns(pd.DataFrame(columns, index=cube.get_index("sample")))

@@ -50,9 +50,19 @@ AUTOSOMES = tuple(str(number) for number in range(1, 23))
 STORE_VERSION = "store_version"
 
 
+def as_cube(cube: "xr.Dataset") -> "xr.Dataset":
+    """Refuse the path, table or array that a caller gave in place of a cube."""
+    if not hasattr(cube, "data_vars"):
+        raise InputError(
+            f"Expected an xarray Dataset, not a {type(cube).__name__}. "
+            "read(FILE) and open_store(STORE) each give one."
+        )
+    return cube
+
+
 def assay_of(cube: "xr.Dataset") -> Assay:
     for assay in ASSAYS.values():
-        if assay.variable in cube.data_vars:
+        if assay.variable in as_cube(cube).data_vars:
             return assay
     raise InputError("Expected a Dataset that holds beta(sample, cpg) or rpm(sample, mirna).")
 

@@ -16,6 +16,7 @@ from rmo_dask.analysis.markers.ranking import (
 )
 from rmo_dask.analysis.markers.result import Markers
 from rmo_dask.analysis.variable import levels_of, scale_of
+from rmo_dask.cube.columns import labelled_as
 from rmo_dask.cube.schema import MIRNA, assay_of
 from rmo_dask.models.base import Model
 from rmo_dask.models.training import LEAST_CLASS
@@ -44,6 +45,7 @@ def markers(
         correlation.shared_patients(cube, partner)  # so that a refusal comes before the search
     elif partner_model is not None:
         raise InputError("--partner-model is the model of a second store. Name it with --partner.")
+    cube = labelled_as(cube, () if model is None else model.card.classes)
     members = tumours_by_label(cube)
     warnings: list[str] = []
     table, counts = rank_markers(cube, model, members, top)

@@ -21,6 +21,7 @@ from rmo_dask.analysis.validation.design import (
 from rmo_dask.analysis.validation.result import FAILED_QC, NOT_IN_TRAINING, SCORED, Validation
 from rmo_dask.analysis.validation.settings import settings_by_method
 from rmo_dask.analysis.validation.trials import Failure, Trial, method_trials, model_trial
+from rmo_dask.cube.columns import labelled_as
 from rmo_dask.cube.samples import is_example, is_normal, sample_table
 from rmo_dask.models.base import Model
 from rmo_dask.models.folds import groups_of
@@ -56,6 +57,7 @@ def validate(
     if clashes := set(methods) & set(models):
         raise InputError(f"A model and a method are both named {listing(clashes)}. Rename one.")
     checked = settings_by_method(methods, settings or {})
+    cube = labelled_as(cube, (label for model in models.values() for label in model.card.classes))
     samples = sample_table(cube)
     design = _design(samples, bool(methods), by, folds, seed, train_on, test_on)
     warnings = _warn(confounding(samples, design) + scarcity(samples, design))

@@ -18,6 +18,7 @@ from rmo_dask.analysis.validation.result import (
     SCORED,
     UNLABELLED,
 )
+from rmo_dask.cube.columns import labelled_as
 from rmo_dask.cube.samples import is_normal, is_sound, patients_of, sample_table
 from rmo_dask.models.base import Model
 from rmo_dask.models.prediction import predict
@@ -67,7 +68,7 @@ def method_trials(
 
 def model_trial(cube: xr.Dataset, design: Design, model: Model, name: str, fold: int) -> Trial:
     test = design.folds[fold - 1][1]
-    held_out = cube.isel(sample=test)
+    held_out = labelled_as(cube.isel(sample=test), model.card.classes)
     samples = sample_table(held_out)
     # Unmarked, a normal is refused only if the model itself rejects it.
     table = predict(model, held_out.drop_vars(["sample_type", "label"], errors="ignore"))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from rmo_dask.cube.columns import spelt_as
 from rmo_dask.cube.samples import sample_table
 from rmo_dask.cube.schema import assay_of, values_of
 from rmo_dask.models.base import Model
@@ -99,25 +100,29 @@ def fit_each(
 
 
 def _plan(classes: Collection[str], settings: Settings) -> Plan:
-    if settings.gate is None and paper.PAPER_GATE not in classes:
+    glioma, lung, *gut = (
+        spelt_as(label, classes)
+        for label in (paper.PAPER_GATE, paper.PAPER_RECHECK, *paper.PAPER_TIEBREAK)
+    )
+    if settings.gate is None and glioma not in classes:
         raise InputError(
             f'No class is labelled "{paper.PAPER_GATE}", the gate of the paper, so name the class '
             f"that is compared with every other: --set gate=LABEL. The classes are "
             f"{listing(classes, 40)}."
         )
-    gate = _known(paper.PAPER_GATE if settings.gate is None else settings.gate, "gate", classes)
-    by_default = set(classes) - {gate} if paper.PAPER_GATE in classes else set()
+    gate = _known(glioma if settings.gate is None else settings.gate, "gate", classes)
+    by_default = set(classes) - {gate} if glioma in classes else set()
 
     recheck = settings.recheck
     if recheck is None:
-        recheck = paper.PAPER_RECHECK if paper.PAPER_RECHECK in by_default else None
+        recheck = lung if lung in by_default else None
     else:
         off = recheck.lower() in _OFF and recheck not in classes
         recheck = None if off else _known(recheck, "recheck", classes)
 
     tied = settings.tiebreak
     if tied is None:
-        tied = paper.PAPER_TIEBREAK if by_default.issuperset(paper.PAPER_TIEBREAK) else ()
+        tied = tuple(gut) if by_default.issuperset(gut) else ()
     tied = tuple(_known(label, "tiebreak", classes) for label in tied)
 
     if gate in (recheck, *tied):
@@ -130,6 +135,7 @@ def _plan(classes: Collection[str], settings: Settings) -> Plan:
 
 
 def _known(label: str, setting: str, classes: Collection[str]) -> str:
+    label = spelt_as(label, classes)
     if label not in classes:
         raise InputError(
             f"Cannot use the cascade's {setting}, which needs a class of at least {LEAST_CLASS} "

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rmo_dask.cube.columns import spelt_as
 from rmo_dask.models.cascade.votes import Votes
 
 PAPER_GATE = "glioma"
@@ -24,7 +25,8 @@ NOBODY = -1
 def in_order(labels: Iterable[str]) -> tuple[str, ...]:
     """The paper's labels in its order, and then any others alphabetically."""
     known = set(labels)
-    return (*(label for label in PAPER_ORDER if label in known), *sorted(known - {*PAPER_ORDER}))
+    order = [spelt_as(label, known) for label in PAPER_ORDER]
+    return (*(label for label in order if label in known), *sorted(known - {*order}))
 
 
 @dataclass(frozen=True)

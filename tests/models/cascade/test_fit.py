@@ -67,7 +67,7 @@ def test_steps_can_be_named_or_turned_off(cube):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"gate": "Lung"}, 'did you mean "lung"'),
+        ({"gate": "lungs"}, 'did you mean "lung"'),
         ({"recheck": "glioma"}, "is the gate"),
         ({"tiebreak": "lung"}, "name two classes"),
         ({"threshold": "95"}, "threshold=95.*less than 1"),
