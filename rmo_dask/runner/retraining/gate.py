@@ -72,8 +72,6 @@ def objections(
         found.append(f"wrong calls rise from {bar:,} to {own['wrong_calls']:,}")
     if own["right_calls"] < (bar := past["right_calls"].max()) - call_slack:
         found.append(f"right calls fall from {bar:,} to {own['right_calls']:,}")
-    if lost := sorted(current.known - challenger.known):
-        found.append(f"it no longer knows {listing(lost)}")
     return [*found, *_collapses(challenger.classes, current.classes, limits.class_drop)]
 
 

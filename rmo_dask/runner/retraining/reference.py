@@ -38,6 +38,11 @@ class Snapshot:
             raise OvertakenError
         return cube
 
+    def examples(self) -> xr.Dataset:
+        """The labelled tumours, with the labels as `samples` spells them."""
+        cube = self.cube().assign_coords(label=("sample", self.samples["label"].to_numpy()))
+        return cube.isel(sample=is_example(self.samples))
+
     def features(self) -> list[pd.Index]:
         manifest = self.manifest
         return list(feature_lists(self.folder, manifest.parts_in_use(), manifest.assay).values())

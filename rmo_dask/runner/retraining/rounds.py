@@ -3,12 +3,11 @@
 import logging
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pandas as pd
 
+from rmo_dask.cube.columns import respelt
 from rmo_dask.cube.fingerprints import sealed
 from rmo_dask.cube.folder import Folder
-from rmo_dask.cube.samples import is_example
 from rmo_dask.runner.record import now
 from rmo_dask.runner.retraining.batches import (
     Candidate,
@@ -66,6 +65,7 @@ def run_round(
     base = registry.read()
     held = Snapshot.of(store)
     judges, digest = checked_reference(reference, base.reference)
+    judges = replace(judges, samples=respelt(judges.samples, held.samples))
     table = eligible(held.samples, where)
     batches = candidates(base, table)
     state = replace(
@@ -92,7 +92,7 @@ def run_round(
         names=usable["name"],
         usable=entries,
         standing=standing,
-        reference=judges.cube().isel(sample=np.flatnonzero(is_example(judges.samples))),
+        reference=judges.examples(),
         current=registry.model(line[0]) if line else None,
         earlier=[version.scores for version in line if version.reference == digest],
         rules=rules,

@@ -28,7 +28,7 @@ def contradiction(table: pd.DataFrame, most: float, judge: str) -> str:
 
 
 def other_name(table: pd.DataFrame, checkable: Collection[str]) -> str:
-    """Why a new label looks like a known class spelt otherwise, or "".
+    """Why a new label looks like a known class under another name, or "".
 
     `table` holds only labels that are new to the judge. The reference set settles the question for
     those that it has, which are `checkable`.

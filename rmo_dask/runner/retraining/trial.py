@@ -123,6 +123,9 @@ class Trial:
         scores = Scores.of(model, self.reference)
         found = objections(scores, self.bar, self.earlier, self.rules.limits)
         log.info("On the reference set it has %s.", described(scores.totals))
+        # No objection: the gate guards the reference's classes, and a person withdrew any other.
+        if self.bar and (lost := sorted(self.bar.known - scores.known)):
+            log.warning("It no longer knows %s.", listing(lost))
         if found:
             log.warning("Refused the challenger with %s: %s.", title, "; ".join(found))
         return Challenger(batches, model, scores, found)

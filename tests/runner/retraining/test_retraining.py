@@ -81,6 +81,12 @@ def test_the_first_model_waits_for_two_classes_and_is_not_misled(empty):
     assert result.quarantined["bad"].startswith("cross-validation")
 
 
+def test_the_reference_set_may_spell_its_labels_otherwise(empty):
+    cube = cohort(1)
+    empty.deliver("first", labelled(cube, cube["label"].to_series().str.title()))
+    assert empty.run().after["right"] == 30
+
+
 def test_a_first_model_with_its_labels_swapped_is_refused(empty):
     cube = cohort(1)
     empty.deliver("first", labelled(cube, np.roll(cube["label"].to_numpy(), 8)))
@@ -91,7 +97,7 @@ def test_a_first_model_with_its_labels_swapped_is_refused(empty):
 def test_nothing_of_the_reference_set_is_trained_on(site, caplog):
     reference, new = cohort(100, 10), cohort(2, 4)
     patients = new["patient"].to_numpy().copy()
-    patients[0], patients[1] = reference["patient"].item(0), "the replicate's"
+    patients[0], patients[1] = reference["patient"].item(0).swapcase(), "the replicate's"
     copies = reference.isel(sample=[1, 11, 21]).copy(deep=True)
     copies["beta"][1] = copies["beta"][1].round(3)
     copies["beta"][2] = (copies["beta"][2] + np.random.default_rng(0).normal(0, 0.01, 300)).clip(
@@ -184,17 +190,19 @@ def test_samples_keep_their_accepted_labels_while_a_change_is_in_doubt(site):
     assert load_model(site.registry).card.classes == dict.fromkeys(CLASSES, 20)
 
 
-def test_a_new_class_is_learnt_but_not_a_new_spelling_or_shuffled_new_classes(site):
+def test_a_new_class_is_learnt_but_not_a_new_name_or_shuffled_new_classes(site):
     site.deliver("kidney", cohort(2, 12, ["kidney"]))
-    site.deliver("typo", labelled(cohort(3, 6, ["breast"]), ["Breast"] * 6))
+    site.deliver("synonym", labelled(cohort(3, 6, ["breast"]), ["BRCA"] * 6))
     site.deliver("mixed", shuffled(cohort(4, 8, ["glioma", "prostate", "stomach"])))
     result = site.run()
     assert result.accepted == ["kidney"]
-    assert '"Breast" is new' in result.quarantined["typo"]
+    assert '"BRCA" is new' in result.quarantined["synonym"]
     assert result.quarantined["mixed"].startswith("cross-validation")
     card = load_model(site.registry).card
     assert set(card.classes) == {*CLASSES, "kidney"}
     assert "cannot vouch for kidney" in card.notes[1]
+    withdraw_samples(site.store, names(cohort(2, 12, ["kidney"])))
+    assert (site.run().version, site.learnt()) == (3, 36)
 
 
 def test_bad_files_are_set_aside_and_block_nothing(empty):

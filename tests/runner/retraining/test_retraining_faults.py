@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -42,10 +43,10 @@ def assert_finished(site):
 
 
 def killed_in_turn(data, annotation):
-    """Kill a fork of this process after each effect on the disk, so as to import only once."""
-    from rmo_dask.models.training import settings_for
-
-    settings_for("weighted")
+    """Kill a fork of this process after each effect on the disk, to load kernels only once."""
+    # On a thread, because the main thread's pool would be kept, and a fork cannot use it.
+    with ThreadPoolExecutor() as pool:
+        pool.submit(Site(str(shutil.copytree(data, f"{data}-0")), Path(annotation)).run).result()
     for step in itertools.count(1):
         copy = Site(str(shutil.copytree(data, f"{data}-{step}")), Path(annotation))
         if not (child := os.fork()):
