@@ -17,7 +17,7 @@ _PUBLIC = {
     "open_store": "cube.store",
     "pair_counts": "pairs.counts",
     "prepare": "prep.presets",
-    "read": "readers.api",
+    "read": "prep.reading",
     "reversal_pairs": "pairs.reversals",
     "run_job": "runner.run",
     "survival": "analysis.survival.api",

@@ -9,8 +9,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from rmo_dask import read
 from rmo_dask.readers import archives
-from rmo_dask.readers.api import read
 from rmo_dask.runtime.errors import InputError
 from tests.tables import assert_same, batches_of, betas, counts, frame_of, saved, tsv
 

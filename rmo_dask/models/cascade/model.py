@@ -67,8 +67,10 @@ class CascadeModel(Model):
     ) -> Self:
         """From positions in `ids`, keeping only the ids that they name."""
         used = np.zeros(len(ids), bool)
-        for positions in (*lists, normals.columns if normals else []):
-            used[positions] = True
+        for pairs in lists:
+            used[pairs] = True
+        if normals:
+            used[normals.columns] = True
         renumbered = (np.cumsum(used) - 1).astype(np.min_scalar_type(used.sum()))
         normals = normals and replace(normals, columns=renumbered[normals.columns])
         return cls(card, ids[used], [renumbered[pairs] for pairs in lists], limits, normals)

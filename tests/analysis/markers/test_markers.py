@@ -4,12 +4,12 @@ import pytest
 from matplotlib.cbook import boxplot_stats
 from scipy import stats
 
+from rmo_dask import read
 from rmo_dask.analysis.markers.api import markers
 from rmo_dask.analysis.markers.specificity import count_pairs, specific_features
 from rmo_dask.cube.simulate import simulate_cube, simulate_mirna
 from rmo_dask.models.load import load_model
 from rmo_dask.models.training import train
-from rmo_dask.readers.api import read
 from rmo_dask.runtime.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Files as one Dataset in memory."""
+"""Files as one Dataset in memory, with the verdicts of quality control."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,8 @@ import pandas as pd
 from rmo_dask.cube.batch import Batch
 from rmo_dask.cube.columns import respelt
 from rmo_dask.cube.samples import with_standard_columns
+from rmo_dask.cube.schema import QC_FAILURE
+from rmo_dask.prep.quality import assess
 from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.runtime.errors import InputError, listing
@@ -34,11 +36,17 @@ def read(
 
     Files are joined by id, with NaN for what one of them lacks. The sheet's columns are
     coordinates on `sample`, and the probes' annotation, where there is one, on `cpg`.
+    `qc_failure` says why a sample failed quality control, and keeps it from training and calls.
     """
     paths = [file] if isinstance(file, str | os.PathLike) else file
     options = ReadOptions(samples, label_column, label_map, annotation, genome)
-    batch = _joined(list(read_files(paths, options, replicates=False)))
+    batch = _joined([_judged(own) for own in read_files(paths, options, replicates=False)])
     return annotate(batch.to_cube(), annotation)
+
+
+def _judged(batch: Batch) -> Batch:
+    failures = assess(batch).samples[QC_FAILURE].to_numpy()
+    return replace(batch, samples=batch.samples.assign(**{QC_FAILURE: failures}))
 
 
 def _joined(batches: list[Batch]) -> Batch:
@@ -81,4 +89,4 @@ def _samples(batches: list[Batch]) -> pd.DataFrame:
         )
     for name in table.columns[table.dtypes == "object"]:
         table[name] = table[name].where(table[name].notna(), "")
-    return respelt(with_standard_columns(table), table[:0]).drop(columns="qc_failure")
+    return respelt(with_standard_columns(table), table[:0])
