@@ -25,7 +25,7 @@ spec:
         - name: web
           image: rmo-dask
           args: [rmo, serve, --host, 0.0.0.0, --port, "8000", --workers, "2",
-                 --model, "$(RMO_DATA)/registry"]
+                 --max-upload, "200", --model, "$(RMO_DATA)/registry"]
           envFrom:
             - configMapRef: {name: rmo}
           env:
