@@ -56,7 +56,10 @@ def test_every_table_follows_from_the_predictions(result):
 
 
 def test_normals_are_judged_without_their_mark(cube):
-    outsiders = forest(cube, settings=TREES | {"threshold": 0}).outsiders
+    # In a cohort of their own, they are tested by a forest that has seen no normal.
+    cohorts = np.where(cube["sample_type"] == "normal", "healthy", cube["cohort"])
+    apart = with_columns(cube, cohort=cohorts)
+    outsiders = forest(apart, settings=TREES | {"threshold": 0}).outsiders
     assert outsiders["status"].unique().tolist() == ["normal"]
     assert outsiders["calls"].tolist() == outsiders["samples"].tolist() == [3] * 4
 
