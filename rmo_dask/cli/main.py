@@ -38,6 +38,7 @@ COMMANDS = (
 _BAD_PATH = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG}
 _EXPECTED = (InputError, SetupError, OSError, MemoryError)
 _INTERRUPTED = 130
+_GRACE_SECONDS = 1
 
 
 class _Commands(click.Group):
@@ -94,6 +95,14 @@ def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(lost)
 
 
+def _abandon_tasks() -> None:
+    """The command has tidied up, but Python would wait for a running task, which can take hours."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [_INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
+
+
 def main() -> None:
     sys.unraisablehook = _interrupt_again
     # Imports make very many objects and no garbage. Looking through them again and again, and
@@ -101,5 +110,9 @@ def main() -> None:
     gc.set_threshold(50_000)
     try:
         rmo(prog_name="rmo")
+    except SystemExit as end:
+        if end.code == _INTERRUPTED:
+            _abandon_tasks()
+        raise
     finally:
         gc.freeze()
