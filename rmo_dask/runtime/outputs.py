@@ -28,6 +28,10 @@ def output_file(
     fs, path = filesystem(target)
     if fs.isdir(path) or os.fspath(target).endswith("/"):
         raise InputError(f"{redact(target)} is a folder. Name a file to write.")
+    if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(
+            f"Cannot write a workbook, {redact(target)}. Spreadsheets open a table named .csv."
+        )
     if not overwrite and fs.exists(path) and fs.size(path):
         raise _taken(target)
     with _staging(target, Path(path).parent) as folder:

@@ -165,3 +165,8 @@ def test_predictions_beside_the_arrays_replace_earlier_ones(name):
 
 def test_the_table_and_the_report_cannot_share_a_name():
     assert "another name" in refusal(f"{PREDICT} betas.tsv --out new --report new")
+
+
+@pytest.mark.parametrize("line", FILE_WRITERS)
+def test_no_file_is_named_as_a_workbook_that_it_is_not(line):
+    assert ".csv" in refusal(line.format("calls.xlsx"))
