@@ -6,6 +6,7 @@ search then finds every pair at or above the floor, so a choice among those is t
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,15 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from rmo_dask.pairs.few import are_few, choose_among_few
-from rmo_dask.pairs.matching import choose, joined, shortlist, top_of_each
+from rmo_dask.pairs.matching import choose, joined, shortlist
 from rmo_dask.pairs.ranked import Comparison, Group, Ranked, rank_groups, task, tile_task
 from rmo_dask.pairs.ranks import BUCKETS
 from rmo_dask.pairs.screen import Criterion
-from rmo_dask.pairs.tiles import GroupTile, Tile, search_tile
+from rmo_dask.pairs.seeds import seed_floors, seeds
+from rmo_dask.pairs.tiles import Tile, observed_enough, search_tile, shifts_of, take, within_reach
 from rmo_dask.runtime.execution import compute, persist
 
-_ANY_PAIR = Criterion(0, 0, margin=1, gap=-np.inf)
-_LEVELS = 32
+_MOST_GATHERED = 32_768
 Profiles = Mapping[Group, list[Delayed]]
 
 
@@ -76,7 +77,9 @@ def _first_floors(
     lots, tiles = _by_families(ranked, comparisons), range(len(ranked.widths))
     tasks = [
         task(
-            _floors, *(tile_task(_seeds, ranked.tiles(lot, t, summaries), k=k) for t in tiles), k=k
+            seed_floors,
+            *(tile_task(seeds, ranked.tiles(lot, t, summaries), k=k) for t in tiles),
+            k=k,
         )
         for lot in lots
     ]
@@ -91,91 +94,60 @@ def _by_comparison(lots: list[list[Comparison]], results: Sequence[Any]) -> dict
     }
 
 
-def _seeds(tiles: list[Tile], k: int) -> list[Tile]:
-    return [
-        _take([tile], np.union1d(*(_promising(tile, k, higher) for higher in (True, False))))
-        for tile in tiles
-    ]
-
-
-def _promising(tile: Tile, k: int, higher: bool) -> np.ndarray:
-    """The probes that move most clearly the right way, and steady partners at every level."""
-    probes = np.flatnonzero(tile.observed())
-    a, b = tile.a.summary[probes], tile.b.summary[probes]
-    shifts, spreads = (a["mean"] - b["mean"]) * (1 if higher else -1), a["spread"] + b["spread"]
-    levels = ((a["mean"] + b["mean"]) * (_LEVELS / 512)).astype(np.int64)
-    picked = [
-        _top(shifts / (spreads + 1), 2 * k + 8),
-        _top(shifts, k + 8),
-        top_of_each(shifts - spreads, levels, _LEVELS, k // 16 + 1),
-    ]
-    return probes[np.unique(np.concatenate(picked))]
-
-
-def _top(merits: np.ndarray, count: int) -> np.ndarray:
-    return (
-        np.argpartition(-merits, count)[:count] if count < len(merits) else np.arange(len(merits))
-    )
-
-
-def _take(tiles: Sequence[Tile], probes: np.ndarray | None = None) -> Tile:
-    """Those probes of the tiles put end to end, or all of them."""
-
-    def join(arrays: list[np.ndarray], axis: int) -> np.ndarray:
-        whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
-        return whole if probes is None else whole.take(probes, axis)
-
-    a, b = (
-        GroupTile(
-            join([g.ranks for g in side], 1), side[0].members, join([g.summary for g in side], 0)
-        )
-        for side in ([tile.a for tile in tiles], [tile.b for tile in tiles])
-    )
-    return Tile(a, b, join([tile.positions for tile in tiles], 0))
-
-
-def _floors(*seeds: list[Tile], k: int) -> list[list[Criterion]]:
-    """For each comparison: a floor that is likely to leave `k` pairs, then one that is sure to.
-
-    Each true choice shares a probe with at most two seed pairs, so 2k - 1 of them make it sure.
-    """
-    floors = []
-    for parts in zip(*seeds, strict=True):
-        pooled = _take(parts)
-        rising, falling = (_take([pooled], _promising(pooled, k, role)) for role in (True, False))
-        pairs = choose(joined(search_tile(rising, falling, _ANY_PAIR)), 2 * k - 1)
-        floors.append(
-            [
-                Criterion(0, 0, int(pairs[count - 1]["margin"]), float(pairs[count - 1]["gap"]))
-                if count <= len(pairs)
-                else _ANY_PAIR
-                for count in (k, 2 * k - 1)
-            ]
-        )
-    return floors
-
-
 def _choose_above(
     ranked: Ranked, summaries: Profiles, floors: Mapping[Comparison, Criterion], k: int
 ) -> dict[Comparison, np.ndarray]:
-    # Below a perfect floor most probes stay in play, and their distributions are worth sharing.
-    wide = (
-        group
-        for (a, b), floor in floors.items()
-        if floor.margin < 2 * ranked.members[a].size * ranked.members[b].size
-        for group in (a, b)
-    )
-    profiles = {**summaries, **ranked.profile(wide, shares=True)}
-    lots, tasks = _by_families(ranked, floors), []
-    for lot in lots:
-        tiles = [ranked.tiles(lot, tile, profiles) for tile in range(len(ranked.widths))]
+    picks = _few_in_play(ranked, summaries, floors)
+    wide = [comparison for comparison in floors if comparison not in picks]
+    profiles = ranked.profile(chain.from_iterable(wide), shares=True)
+    narrow_lots, wide_lots = _by_families(ranked, picks), _by_families(ranked, wide)
+    numbers, tasks = range(len(ranked.widths)), []
+    for lot in narrow_lots:
+        parts = (
+            tile_task(_gather, ranked.tiles(lot, n, summaries), picks=[picks[c][n] for c in lot])
+            for n in numbers
+        )
+        tasks.append(task(_choose_gathered, *parts, criteria=[floors[c] for c in lot], k=k))
+    for lot in wide_lots:
+        tiles = [ranked.tiles(lot, number, profiles) for number in numbers]
         criteria = [floors[comparison] for comparison in lot]
         strips = [
             task(_merge, *(tile_task(_search, rows, c, criteria=criteria, k=k) for c in tiles), k=k)
             for rows in tiles
         ]
         tasks.append(task(_finish, *strips, k=k))
-    return _by_comparison(lots, compute(*tasks, what="Searching"))
+    return _by_comparison([*narrow_lots, *wide_lots], compute(*tasks, what="Searching"))
+
+
+def _few_in_play(
+    ranked: Ranked, summaries: Profiles, floors: Mapping[Comparison, Criterion]
+) -> dict[Comparison, list[np.ndarray]]:
+    """Each tile's probes that can reach a perfect floor, where they are few enough for one task."""
+    tasks = {}
+    for (a, b), floor in floors.items():
+        sizes = ranked.members[a].size, ranked.members[b].size
+        if len(ranked.widths) > 1 and floor.margin == 2 * sizes[0] * sizes[1]:
+            tasks[a, b] = task(_in_play, summaries[a], summaries[b], sizes=sizes, gap=floor.gap)
+    found = zip(tasks, compute(*tasks.values(), what="Narrowing"), strict=True)
+    return {comparison: picks for comparison, picks in found if picks}
+
+
+def _in_play(a: list[Any], b: list[Any], sizes: tuple[int, int], gap: float) -> list[np.ndarray]:
+    whole_a, whole_b = (np.concatenate([summary for summary, _ in side]) for side in (a, b))
+    kept = observed_enough(whole_a, sizes[0]) & observed_enough(whole_b, sizes[1])
+    shifts = shifts_of(whole_a, whole_b)[kept]
+    kept[kept.copy()] = np.logical_or(*within_reach(shifts, shifts, gap))
+    tiles = np.split(kept, np.cumsum([len(summary) for summary, _ in a])[:-1])
+    return list(map(np.flatnonzero, tiles)) if kept.sum() <= _MOST_GATHERED else []
+
+
+def _gather(tiles: list[Tile], picks: list[np.ndarray]) -> list[Tile]:
+    return [take([tile], probes) for tile, probes in zip(tiles, picks, strict=True)]
+
+
+def _choose_gathered(*parts: list[Tile], criteria: list[Criterion], k: int) -> list[np.ndarray]:
+    tiles = [take(each) for each in zip(*parts, strict=True)]
+    return _finish(_search(tiles, tiles, criteria, k), k=k)
 
 
 def _search(

@@ -15,7 +15,7 @@ from rmo_dask.pairs.profiles import Members
 from rmo_dask.pairs.ranked import Comparison, Group, Ranked, task
 from rmo_dask.pairs.ranks import GAP
 from rmo_dask.pairs.screen import PAIR
-from rmo_dask.pairs.tiles import observed_enough
+from rmo_dask.pairs.tiles import observed_enough, shifts_of
 from rmo_dask.runtime.execution import compute
 from rmo_dask.runtime.kernels import kernel
 
@@ -76,7 +76,7 @@ def _against(positions: np.ndarray, a: Table, *others: Table, k: int) -> list[np
 
 def _choose(positions: np.ndarray, a: Table, b: Table, k: int) -> np.ndarray:
     free = observed_enough(a.summary, a.size) & observed_enough(b.summary, b.size)
-    shifts = a.summary["mean"].astype(np.float64) - b.summary["mean"]
+    shifts = shifts_of(a.summary, b.summary)
     weights = np.int32(b.size), np.int32(a.size)
     higher, lower, margins = _match(a.signs, b.signs, *weights, shifts, free.astype(np.int32), k).T
     pairs = np.empty(len(higher), PAIR)

@@ -1,6 +1,6 @@
 """One task of a search: the pairs between a tile of rows and a tile of columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,11 @@ from rmo_dask.pairs.screen import PAIR, Axis, Criterion, Side, Visits, screen_ro
 LEAST_OBSERVED = 0.8
 _BATCH = 16 * LANES  # rows whose sample lists stay in cache while the blocks pass by
 _WIDEST_BUDGET = 2**15 - 256  # leaves room in 16 bits for the charge that breaks it
+
+
+def shifts_of(summary_a: np.ndarray, summary_b: np.ndarray) -> np.ndarray:
+    """How much higher each probe ranks in A than in B. A pair's gap is a difference of two."""
+    return summary_a["mean"].astype(np.float64) - summary_b["mean"]
 
 
 def observed_enough(summary: np.ndarray, size: int) -> np.ndarray:
@@ -39,8 +44,7 @@ class Tile:
     positions: np.ndarray
 
     def shifts(self) -> np.ndarray:
-        """How much higher each probe ranks in A than in B. A pair's gap is a difference of two."""
-        return self.a.summary["mean"].astype(np.float64) - self.b.summary["mean"]
+        return shifts_of(self.a.summary, self.b.summary)
 
     def observed(self) -> np.ndarray:
         """The probes that both groups observe often enough to be searched."""
@@ -61,6 +65,32 @@ class Tile:
         )
 
 
+def take(tiles: Sequence[Tile], probes: np.ndarray | None = None) -> Tile:
+    """Those probes of the tiles put end to end, or all of them."""
+
+    def join(arrays: list[np.ndarray], axis: int) -> np.ndarray:
+        whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
+        return whole if probes is None else whole.take(probes, axis)
+
+    a, b = (
+        GroupTile(
+            join([g.ranks for g in side], 1), side[0].members, join([g.summary for g in side], 0)
+        )
+        for side in ([tile.a for tile in tiles], [tile.b for tile in tiles])
+    )
+    return Tile(a, b, join([tile.positions for tile in tiles], 0))
+
+
+def within_reach(
+    row_shifts: np.ndarray, column_shifts: np.ndarray, gap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows, and which columns, have a partner with so wide a gap."""
+    return (
+        row_shifts - column_shifts.min(initial=np.inf) >= gap,
+        row_shifts.max(initial=-np.inf) - column_shifts >= gap,
+    )
+
+
 def search_tile(
     row_tile: Tile, column_tile: Tile, criterion: Criterion, strip: slice = slice(None)
 ) -> Iterator[np.ndarray]:
@@ -68,12 +98,10 @@ def search_tile(
     rows, columns = row_tile.able(criterion, higher=True), column_tile.able(criterion, higher=False)
     first, last, _ = strip.indices(len(row_tile.positions))
     rows = rows[(rows >= first) & (rows < last)]
-    row_shifts, column_shifts = row_tile.shifts(), column_tile.shifts()
     if criterion.margin == 2 * row_tile.a.members.size * row_tile.b.members.size:
         # Nothing beats a perfect pair but a wider gap.
-        rows = rows[row_shifts[rows] - column_shifts[columns].min(initial=np.inf) >= criterion.gap]
-        widest = row_shifts[rows].max(initial=-np.inf)
-        columns = columns[widest - column_shifts[columns] >= criterion.gap]
+        reach = within_reach(row_tile.shifts()[rows], column_tile.shifts()[columns], criterion.gap)
+        rows, columns = rows[reach[0]], columns[reach[1]]
     if not len(rows) or not len(columns):
         return
     row_axis, row_bounds = _arrange(row_tile, rows, upper=False)
