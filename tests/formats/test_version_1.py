@@ -1,0 +1,78 @@
+"""Files that were saved at format 1 still mean what they meant."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rmo_dask import load_model, open_store
+from rmo_dask.cube import manifest
+from rmo_dask.cube.samples import sample_table
+from rmo_dask.models import file
+from rmo_dask.models.methods import METHODS
+from rmo_dask.steps.store import compact
+
+SAVED = Path(__file__).parent / "v1"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return shutil.copytree(SAVED / "store", tmp_path / "store")
+
+
+def assert_as_saved(table, name, tolerance=1e-6):
+    saved = pd.read_csv(SAVED / name, sep="\t", index_col=0, dtype=str, keep_default_na=False)
+    assert list(table.index) == list(saved.index)
+    for column, cells in saved.items():
+        if table[column].dtype.kind in "fi":
+            numbers = cells.replace("", "nan").astype(float)
+            np.testing.assert_allclose(table[column], numbers, tolerance, 1e-7, err_msg=column)
+        elif column != "reason":  # its wording is free to change
+            assert list(table[column]) == list(cells), column
+
+
+@pytest.mark.parametrize("change", [None, compact], ids=["as saved", "compacted"])
+def test_the_store_gives_its_values_samples_and_annotation(store, change):
+    if change:
+        change(store)
+    cube = open_store(store)
+    assert_as_saved(sample_table(cube), "samples.tsv")
+    annotation = {name: cube[name] for name in ("chromosome", "position", "gene", "design")}
+    probes = cube["beta"].to_pandas().T.assign(first_intensity=cube["intensity"][0], **annotation)
+    assert_as_saved(probes.iloc[::10], "probes.tsv")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_model_gives_its_predictions(method, store):
+    model, cube = load_model(SAVED / f"{method}.rmo"), open_store(store)
+    table = model.predict(cube).set_index("sample")
+    assert model.card.method == method
+    assert_as_saved(table, f"{method}.tsv", tolerance=1e-4)
+    assert (table["call"] == cube["label"].to_numpy()).any()
+    assert (table["call"] == "no_call").any()
+
+
+def test_a_newer_store_is_refused_and_left_alone(store, rmo):
+    latest = max((store / "manifests").iterdir())
+    newer = json.dumps({"format": manifest.FORMAT, "format_version": manifest.FORMAT_VERSION + 1})
+    latest.write_text(newer)
+    parts = sorted(store.glob("parts/**/*"))
+    for command in (["inspect"], ["store", "compact"]):
+        message = rmo(*command, store, code=2).stderr
+        assert f"{store} has store format {manifest.FORMAT_VERSION + 1}" in message
+        assert "Upgrade" in message
+    assert (latest.read_text(), sorted(store.glob("parts/**/*"))) == (newer, parts)
+
+
+def test_a_newer_model_is_refused(store, tmp_path, rmo):
+    model = tmp_path / "newer.rmo"
+    with zipfile.ZipFile(model, "w") as archive:
+        header = {"format": file.FORMAT, "format_version": file.FORMAT_VERSION + 1}
+        archive.writestr("model.json", json.dumps(header))
+    message = rmo("predict", store, "--model", model, code=2).stderr
+    assert f"{model} has model format version {file.FORMAT_VERSION + 1}" in message
+    assert "Upgrade" in message
