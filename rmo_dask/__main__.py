@@ -1,4 +1,4 @@
-from rmo_dask.cli.main import main
+from rmo_dask.cli.process import main
 
 if __name__ == "__main__":
     main()

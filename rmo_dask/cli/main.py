@@ -1,17 +1,14 @@
 """The `rmo` command group, and how errors become messages and exit codes."""
 
 import errno
-import gc
 import logging
-import os
-import signal
 import sys
-import threading
 from importlib import import_module
 
 import click
 
 from rmo_dask import __version__
+from rmo_dask.cli.process import INTERRUPTED
 from rmo_dask.runtime.buckets import s3_fault
 from rmo_dask.runtime.errors import InputError, SetupError
 from rmo_dask.runtime.locations import redact
@@ -37,8 +34,6 @@ COMMANDS = (
 )
 _BAD_PATH = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG}
 _EXPECTED = (InputError, SetupError, OSError, MemoryError)
-_INTERRUPTED = 130
-_GRACE_SECONDS = 1
 
 
 class _Commands(click.Group):
@@ -52,8 +47,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -85,34 +79,3 @@ def rmo() -> None:
     log = logging.getLogger("rmo_dask")
     log.handlers = [_Messages()]
     log.setLevel(logging.INFO)
-
-
-def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops an interrupt that lands in a destructor or a callback, as imports have."""
-    if issubclass(lost.exc_type, KeyboardInterrupt):
-        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
-    else:
-        sys.__unraisablehook__(lost)
-
-
-def _abandon_tasks() -> None:
-    """The command has tidied up, but Python would wait for a running task, which can take hours."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [_INTERRUPTED])
-    deadline.daemon = True
-    deadline.start()
-
-
-def main() -> None:
-    sys.unraisablehook = _interrupt_again
-    # Imports make very many objects and no garbage. Looking through them again and again, and
-    # once more at exit, would be a fifth of a short command's time.
-    gc.set_threshold(50_000)
-    try:
-        rmo(prog_name="rmo")
-    except SystemExit as end:
-        if end.code == _INTERRUPTED:
-            _abandon_tasks()
-        raise
-    finally:
-        gc.freeze()

@@ -7,7 +7,7 @@ from rmo_dask.cube.writing import add_cube
 # Training is one Dask task, which presses Ctrl-C and then never ends.
 ENDLESS = """
 import signal, threading, dask
-from rmo_dask.cli.main import main
+from rmo_dask.cli.process import main
 from rmo_dask.models import training
 from rmo_dask.runtime.execution import compute
 

@@ -3,7 +3,7 @@ import sys
 
 COMMAND = """
 import time
-from rmo_dask.cli import demo, main
+from rmo_dask.cli import demo, process
 
 class Unlucky:
     def __del__(self):
@@ -14,7 +14,7 @@ def long_command(**options):
     time.sleep(30)
 
 demo.command.callback = long_command
-main.main()
+process.main()
 """
 
 

@@ -45,7 +45,7 @@ def test_a_port_in_use_is_named():
 
 def test_a_missing_extra_says_how_to_install_it():
     program = (
-        "import sys; sys.modules['fastapi'] = None; from rmo_dask.cli.main import main; main()"
+        "import sys; sys.modules['fastapi'] = None; from rmo_dask.cli.process import main; main()"
     )
     done = subprocess.run(
         [sys.executable, "-c", program, "serve"], capture_output=True, text=True, check=False
