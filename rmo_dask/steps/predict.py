@@ -25,7 +25,7 @@ from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
 from rmo_dask.report import wording
 from rmo_dask.runtime.errors import InputError, counted, listing
-from rmo_dask.runtime.locations import Location, is_url, redact
+from rmo_dask.runtime.locations import Location, filesystem, is_url, redact
 from rmo_dask.runtime.outputs import lies_in, output_file, output_folder
 from rmo_dask.runtime.tables import separator, write_table
 
@@ -209,7 +209,8 @@ def _matching(batch: Batch, where: str | None) -> Batch:
 
 def _is_store(location: Location) -> bool:
     if is_url(location):
-        return True
+        fs, path = filesystem(location)
+        return not fs.isfile(path)
     if not Path(location).is_dir():
         return False
     from rmo_dask.cube.manifest import is_store
