@@ -22,7 +22,7 @@ _INT32, _MASK = ir.IntType(32), ir.IntType(LANES)
 
 
 class Lanes(types.Type):
-    def __init__(self, element: types.Integer) -> None:
+    def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(name=f"Lanes({element})")
 
@@ -33,16 +33,16 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, _vector(lanes.element))
 
 
-def _vector(element: types.Integer) -> ir.VectorType:
+def _vector(element: Any) -> ir.VectorType:
     return ir.VectorType(ir.IntType(element.bitwidth), LANES)
 
 
-def _address(context: Any, builder: Any, kind: types.Array, array: Any, offset: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
     start = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
     return builder.bitcast(start, _vector(kind.dtype).as_pointer())
 
 
-def _is_above(builder: Any, element: types.Integer, left: Any, right: Any) -> Any:
+def _is_above(builder: Any, element: Any, left: Any, right: Any) -> Any:
     return (builder.icmp_signed if element.signed else builder.icmp_unsigned)(">", left, right)
 
 

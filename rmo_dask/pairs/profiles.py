@@ -65,7 +65,7 @@ def _summarise(tile: np.ndarray, members: Members, chosen: np.ndarray, out: np.n
                 bucket = np.int16((tile[0, probe, slot] - GAP) * chosen[slot])
                 word_total = np.int32(word_total + bucket)
                 word_squares = np.int32(word_squares + bucket * bucket)
-            total, squares = total + word_total, squares + word_squares
+            total, squares = total + int(word_total), squares + int(word_squares)
         mean = total / max(observed, 1)
         out[probe].gaps = members.size - observed
         out[probe].least = observed - greater

@@ -40,7 +40,7 @@ def rank_samples(
 
 def sorted_keys(row: np.ndarray, probes: np.ndarray, keys: np.ndarray) -> None:
     """Fill `keys` in order of value: its bits (MISSING last) above its place among `probes`."""
-    _pack(np.require(as_float32(row), requirements="CW"), probes, keys)
+    _pack(np.require(as_float32(row), requirements=("C", "W")), probes, keys)
     keys.sort()
 
 

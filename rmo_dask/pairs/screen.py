@@ -162,8 +162,8 @@ def _take_turn(
         for sample in range(first, end, 16):
             prefetch(side.entries, ahead + sample)
         if turn == 0:  # the next block is likely to be needed, and is far from the processor
-            for slot in range(visit * 12, min(visit * 12 + 12, side.blocks.shape[1])):
-                prefetch(side.blocks, start + (side.blocks.shape[1] + slot) * LANES)
+            for line in range(visit * 12, min(visit * 12 + 12, side.blocks.shape[1])):
+                prefetch(side.blocks, start + (side.blocks.shape[1] + line) * LANES)
         place, last = visits.queues[2, np.uintp(visit)], end
         at = np.uintp(place)
         if side.listed[at, 0] < end:
