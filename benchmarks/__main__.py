@@ -3,6 +3,7 @@
 import argparse
 import os
 import pkgutil
+import socket
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -30,6 +31,9 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="small inputs, to show that it runs")
     arguments = parser.parse_args()
     os.environ.setdefault("RMO_DATA_DIR", str(DATA / "downloads"))
+    closed = socket.socket()  # never listening, so that no figure includes a download
+    closed.bind(("127.0.0.1", 0))
+    os.environ["RMO_PINNED_URL"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
     for name in arguments.topics or [n for n in names if not n.startswith(("_", "accuracy"))]:
         topic = import_module(f"benchmarks.{name}")
         if not arguments.topics and not hasattr(topic, "run"):
