@@ -5,6 +5,7 @@ import warnings
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
 
 from rmo_dask.cube.schema import values_of
 from rmo_dask.pairs.dense import WIDEST, count_tile, sort_tile
@@ -12,7 +13,7 @@ from rmo_dask.pairs.ranks import as_float32
 from rmo_dask.runtime.errors import InputError
 
 
-def pair_counts(cube: xr.Dataset, *, tile: int = 2048, samples: int = 512) -> xr.DataArray:
+def pair_counts(cube: xr.Dataset, *, tile: int = 4096, samples: int = 2048) -> xr.DataArray:
     """For every two features, the number of samples in which `higher` is strictly above `lower`.
 
     A tie or a gap counts for neither order. The result is lazy: a slice computes only the tiles
@@ -24,7 +25,7 @@ def pair_counts(cube: xr.Dataset, *, tile: int = 2048, samples: int = 512) -> xr
     values = da.asarray(measured.data)
     if values.dtype != np.float32:
         values = values.rechunk({1: -1}).map_blocks(as_float32, meta=np.empty((0, 0), np.float32))
-    keys = values.rechunk((samples, tile)).map_blocks(sort_tile, meta=np.empty((0, 0), np.int64))
+    keys = _sorted_tiles(values.rechunk((samples, tile)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", da.PerformanceWarning)  # every two tiles are meant to meet
         blocks = da.blockwise(
@@ -54,6 +55,14 @@ def pair_counts(cube: xr.Dataset, *, tile: int = 2048, samples: int = 512) -> xr
         name="pair_counts",
         attrs={"samples": measured.shape[0]},
     )
+
+
+def _sorted_tiles(tiles: da.Array) -> da.Array:
+    """Plain tasks, because Dask would fuse a blockwise sort into each count, and so repeat it."""
+    name = f"sort-{tiles.name}"
+    tasks = {(name, *at): (sort_tile, (tiles.name, *at)) for at in np.ndindex(tiles.numblocks)}
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[tiles])
+    return da.Array(graph, name, tiles.chunks, meta=np.empty((0, 0), np.int64))
 
 
 def _count_block(row_keys: np.ndarray, column_keys: np.ndarray) -> np.ndarray:

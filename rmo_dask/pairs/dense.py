@@ -8,7 +8,7 @@ from rmo_dask.runtime.kernels import kernel
 
 WIDEST = 2**15 - 1  # a place in a tile is an int16
 _SAMPLES = 512  # at a time, so that a tile's codes stay in cache
-_ROWS = 2
+_NEAR = 80  # samples of a run and a block that fit in the first-level cache
 
 
 def sort_tile(values: np.ndarray) -> np.ndarray:
@@ -66,21 +66,25 @@ def _code(
             store(passed, (run * len(row_keys) + sample) * LANES, load(column_codes, run * LANES))
 
 
-@kernel(_nrt=False)
+@kernel
 def _count(places: np.ndarray, passed: np.ndarray, counts: np.ndarray) -> None:
     samples, one = places.shape[1], splat(np.int32(1))
+    square = np.empty((LANES, LANES), np.uint16)
     for run in range(len(places)):
         for block in range(len(passed)):
-            for lane in range(0, LANES, _ROWS):
-                first = second = splat(np.uint16(0))
-                for sample in range(samples):
-                    columns = load(passed, (block * samples + sample) * LANES)
-                    at = np.uintp(run), np.uintp(sample)
-                    first = count_above(first, splat(places[at[0], at[1], np.uintp(lane)]), columns)
-                    second = count_above(
-                        second, splat(places[at[0], at[1], np.uintp(lane + 1)]), columns
-                    )
+            square[:] = 0
+            for start in range(0, samples, _NEAR):
+                for lane in range(0, LANES, 2):
+                    first, second = load(square, lane * LANES), load(square, (lane + 1) * LANES)
+                    for sample in range(start, min(start + _NEAR, samples)):
+                        columns = load(passed, (block * samples + sample) * LANES)
+                        at = np.uintp(run), np.uintp(sample)
+                        upper = splat(places[at[0], at[1], np.uintp(lane)])
+                        lower = splat(places[at[0], at[1], np.uintp(lane + 1)])
+                        first = count_above(first, upper, columns)
+                        second = count_above(second, lower, columns)
+                    store(square, lane * LANES, first)
+                    store(square, (lane + 1) * LANES, second)
+            for lane in range(LANES):
                 cell = (run * LANES + lane) * counts.shape[1] + block * LANES
-                store(counts, cell, add_scaled(load(counts, cell), first, one))
-                cell += counts.shape[1]
-                store(counts, cell, add_scaled(load(counts, cell), second, one))
+                store(counts, cell, add_scaled(load(counts, cell), load(square, lane * LANES), one))
