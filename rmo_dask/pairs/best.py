@@ -19,7 +19,15 @@ from rmo_dask.pairs.ranked import Comparison, Group, Ranked, rank_groups, task, 
 from rmo_dask.pairs.ranks import BUCKETS
 from rmo_dask.pairs.screen import Criterion
 from rmo_dask.pairs.seeds import seed_floors, seeds
-from rmo_dask.pairs.tiles import Tile, observed_enough, search_tile, shifts_of, take, within_reach
+from rmo_dask.pairs.tiles import (
+    GroupTile,
+    Tile,
+    observed_enough,
+    search_tile,
+    shifts_of,
+    take,
+    within_reach,
+)
 from rmo_dask.runtime.execution import compute, persist
 
 _MOST_GATHERED = 32_768
@@ -142,12 +150,25 @@ def _in_play(a: list[Any], b: list[Any], sizes: tuple[int, int], gap: float) -> 
 
 
 def _gather(tiles: list[Tile], picks: list[np.ndarray]) -> list[Tile]:
-    return [take([tile], probes) for tile, probes in zip(tiles, picks, strict=True)]
+    """The comparisons of a lot pick much the same probes, and share one copy of their ranks."""
+    probes = np.unique(np.concatenate(picks))
+    first = take(tiles[:1], probes)
+    return [
+        Tile(
+            GroupTile(first.a.ranks, tile.a.members, tile.a.summary[probes]),
+            GroupTile(first.b.ranks, tile.b.members, tile.b.summary[probes]),
+            first.positions,
+        )
+        for tile in tiles
+    ]
 
 
 def _choose_gathered(*parts: list[Tile], criteria: list[Criterion], k: int) -> list[np.ndarray]:
-    tiles = [take(each) for each in zip(*parts, strict=True)]
-    return _finish(_search(tiles, tiles, criteria, k), k=k)
+    tiles = map(take, zip(*parts, strict=True))
+    return [
+        choose(shortlist(search_tile(tile, tile, criterion), k), k)
+        for tile, criterion in zip(tiles, criteria, strict=True)
+    ]
 
 
 def _search(
