@@ -7,6 +7,7 @@ import socket
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.measure import DATA, Figure
 
@@ -38,7 +39,8 @@ def main() -> None:
         topic = import_module(f"benchmarks.{name}")
         if not arguments.topics and not hasattr(topic, "run"):
             continue
-        with tempfile.TemporaryDirectory() as scratch:
+        # Starting a cluster limits threads through the environment, and must not slow the next.
+        with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ):
             figures = topic.run("smoke" if arguments.smoke else "full", Path(scratch))
         print(f"\n### {name}\n\n| Work | Time | Peak memory | Baseline | Times faster | Target |")
         print("|---" * 6 + "|", *map(row, figures), sep="\n", flush=True)

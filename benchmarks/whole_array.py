@@ -25,10 +25,11 @@ def run(size: Size, scratch: Path) -> list[Figure]:
 def measure(store: Path, probes: int, scratch: Path) -> list[Figure]:
     pairs = ("pairs", store, "--between", *CLASSES, "--out", scratch / "out.parquet", "--overwrite")
     train = ("train", store, "--out", scratch / "model", "--overwrite")
+    # D first: starting workers sets OMP_NUM_THREADS=1 here, which would leave it one core.
+    d_of_two, d = dense_seconds(probes, CLASSES), dense_seconds(probes)
     threads, trained = time_rmo(*pairs), time_rmo(*train)
     one, two = (_on_workers(count, "8 GB", pairs) for count in (1, 2))
     spilling = _on_workers(2, "2.5 GB", train)
-    d_of_two, d = dense_seconds(probes, CLASSES), dense_seconds(probes)
     return [
         Figure("`rmo pairs`, glioma and breast, to Parquet", threads, "D", d_of_two, "30×, 4 GB"),
         Figure("`rmo train`, all samples", trained, "D", d, "20×, 6 GB"),
@@ -60,10 +61,14 @@ def _on_workers(count: int, memory: str, command: tuple[object, ...]) -> Cluster
         seconds = time_rmo(*command, "--scheduler", cluster.scheduler_address).seconds
         tasks, busy, moved = map(sum, zip(*client.run(_totals).values(), strict=True))
     return ClusterRun(
-        Cost(seconds), f"{tasks:,} tasks, {busy:.0f} s in them, {moved / 1e9:.2f} GB moved"
+        Cost(seconds), f"{tasks:,} tasks, {busy:.0f} core-seconds, {moved / 1e9:.2f} GB moved"
     )
 
 
 def _totals(dask_worker: Worker) -> tuple[int, float, int]:
-    busy = dask_worker.digests_total["compute-duration"]
+    busy = sum(
+        seconds
+        for key, seconds in dask_worker.digests_total.items()
+        if key[0] == "execute" and key[-2] == "thread-cpu"
+    )
     return dask_worker.state.executed_count, busy, dask_worker.transfer_outgoing_bytes_total
