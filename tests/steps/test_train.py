@@ -1,7 +1,8 @@
 import pandas as pd
 import pytest
 
-from rmo_dask import InputError, load_model
+import rmo_dask
+from rmo_dask import InputError, load_model, read
 from rmo_dask.cube.simulate import simulate_cube
 from rmo_dask.cube.writing import add_cube
 from rmo_dask.steps.ingest import ingest
@@ -49,4 +50,15 @@ def test_real_arrays_give_the_same_cascade_on_threads_and_on_a_cluster(data, tmp
     sheet = pd.read_csv(data / "arrays.tsv", sep="\t")
     table = pd.read_csv(tmp_path / "threads.tsv", sep="\t").merge(sheet)
     trained = table[table["label"] != "colorectum"]
-    assert (trained["call"] == trained["label"]).mean() >= 0.9
+    assert (trained["best"] == trained["label"]).all()
+    # The store has normals, so the tumours nearest to them are withheld, and only those.
+    withheld = trained[trained["call"] != trained["label"]]
+    assert withheld["reason"].str.startswith("may be normal tissue").all()
+    assert len(withheld) <= 0.2 * len(trained)
+
+
+def test_a_cascade_trained_on_real_tumours_alone_calls_them(data):
+    cube = read(data / "arrays", samples=data / "arrays.tsv")
+    cube = cube.isel(sample=(cube["sample_type"] == "tumour") & (cube["label"] != "colorectum"))
+    table = rmo_dask.train(cube, "cascade", {"gate": "kidney"}).predict(cube)
+    assert (table["call"] == cube["label"].to_numpy()).mean() >= 0.9
