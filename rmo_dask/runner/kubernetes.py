@@ -4,7 +4,7 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,6 +21,7 @@ from rmo_dask.runtime.errors import InputError, import_extra
 
 log = logging.getLogger(__name__)
 
+_CLOSING_SECONDS = 20
 _IDLE_SECONDS = 3600  # after which the operator deletes the cluster of a job that was killed
 
 
@@ -99,6 +100,12 @@ def _with_deadline(seconds: float) -> Any:
                     f"{self.name} has no scheduler after {seconds:g} s. Check that the Dask "
                     "operator is running, and that the image can be pulled and its pods scheduled"
                 ) from None
+
+        async def _close(self, *arguments: Any, **options: Any) -> None:
+            # Once it is asked to, the operator can take minutes to delete a cluster.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSING_SECONDS):
+                    await super()._close(*arguments, **options)
 
     return Timed
 

@@ -19,7 +19,7 @@ from rmo_dask.runner.run import run_job
 from rmo_dask.runtime.errors import InputError, SetupError
 from rmo_dask.steps.train import train
 from tests.conftest import unavailable
-from tests.runner.conftest import PROGRAMS, in_child, running, until
+from tests.runner.conftest import PROGRAMS, in_child, running
 
 JOB = """
 [variables]
@@ -101,7 +101,7 @@ def beside_kubernetes():
     operator = ["kopf", "run", "-m", "dask_kubernetes.operator.controller", "--all-namespaces"]
     with running(sys.executable, "-m", *operator, "--standalone"), node():
         assert run_job("job.toml")["cluster"]["workers"] == 1
-        until(lambda: not items("daskclusters"))
+        assert all("deletionTimestamp" in item["metadata"] for item in items("daskclusters"))
 
 
 def test_the_operator_starts_a_cluster_for_the_job_and_it_gives_the_same_model(
