@@ -1,6 +1,7 @@
 """The order counts of all pairs, as a lazy array."""
 
 import warnings
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -57,10 +58,10 @@ def pair_counts(cube: xr.Dataset, *, tile: int = 4096, samples: int = 2048) -> x
     )
 
 
-def _sorted_tiles(tiles: da.Array) -> da.Array:
+def _sorted_tiles(tiles: Any) -> da.Array:
     """Plain tasks, because Dask would fuse a blockwise sort into each count, and so repeat it."""
     name = f"sort-{tiles.name}"
-    tasks = {(name, *at): (sort_tile, (tiles.name, *at)) for at in np.ndindex(tiles.numblocks)}
+    tasks: Any = {(name, *at): (sort_tile, (tiles.name, *at)) for at in np.ndindex(tiles.numblocks)}
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=[tiles])
     return da.Array(graph, name, tiles.chunks, meta=np.empty((0, 0), np.int64))
 
