@@ -1,7 +1,7 @@
 """Samples in memory. Prediction works on these, and so starts without xarray or Dask."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +31,11 @@ class Batch:
         values = np.full((len(self.samples), len(features)), np.nan, self.values.dtype)
         values[:, positions >= 0] = self.values[:, positions[positions >= 0]]
         return with_unlisted_zeros(values, self.samples, features)
+
+    def where(self, kept: np.ndarray) -> "Batch":
+        """The samples for which the mask `kept` is true."""
+        layers = {name: layer[kept] for name, layer in self.layers.items()}
+        return replace(self, values=self.values[kept], samples=self.samples[kept], layers=layers)
 
     def to_cube(self) -> "xr.Dataset":
         import xarray as xr

@@ -70,7 +70,7 @@ class Addition:
             self._prints |= prints
             self._sources |= dict.fromkeys(names, batch.source)
             if new.any():
-                self._packer.add(slab if new.all() else _rows(slab, new))
+                self._packer.add(slab if new.all() else slab.where(new))
 
     def commit(self, only: Collection[str] | None = None) -> Added:
         """Publish the samples that are new: all of them, or `only` some."""
@@ -240,11 +240,6 @@ def add_cube(cube: "xr.Dataset", store: Location) -> Added:
             held = {name: variable[rows].to_numpy() for name, variable in variables.items()}
             addition.add(Batch(assay, held.pop(assay.variable), features, samples.iloc[rows], held))
         return addition.commit()
-
-
-def _rows(batch: Batch, rows: np.ndarray) -> Batch:
-    layers = {name: layer[rows] for name, layer in batch.layers.items()}
-    return replace(batch, values=batch.values[rows], samples=batch.samples[rows], layers=layers)
 
 
 def _remembering(annotate: Annotate) -> Annotate:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 COLUMNS = ("sample", "call", "best", "score", "coverage", "reason")
 MARKED_NORMAL = "the sample is marked as normal tissue"
 
+_DECIMALS = 6
 _MOST_SAMPLES = 512  # in one task
 _MOST_VALUES = 16_000_000
 
@@ -47,6 +48,11 @@ def predict(model: Model, samples: "xr.Dataset | Batch") -> pd.DataFrame:
         filled = with_unlisted_zeros(wanted.data, table, model.features)
         samples = wanted.copy(data=filled).to_dataset()
     return _with_calls(_score_cube(model, samples), table)
+
+
+def as_written(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Prediction tables as one, rounded as the command and the server give it."""
+    return pd.concat(tables, ignore_index=True).round(_DECIMALS)
 
 
 def explain(model: Model, batch: Batch, row: int = 0) -> Evidence:

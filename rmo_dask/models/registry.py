@@ -47,11 +47,6 @@ def latest_record(registry: Folder) -> tuple[int, dict[str, Any]]:
     )
 
 
-def current_version(location: Location) -> int | None:
-    """None for anything that is not a registry with a model."""
-    return latest_record(Folder.at(location))[1].get("current") or None
-
-
 def current_file(registry: Folder) -> str:
     """Where the current version's model is."""
     number, record = latest_record(registry)

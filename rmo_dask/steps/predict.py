@@ -7,7 +7,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import filterfalse, groupby
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from rmo_dask.cube.schema import NO_CALL
 from rmo_dask.models.base import RESEARCH_USE, Model
 from rmo_dask.models.load import load_model
 from rmo_dask.models.methods import PUBLISHED
+from rmo_dask.models.prediction import as_written
 from rmo_dask.prep.quality import assess
 from rmo_dask.readers.files import read_files
 from rmo_dask.readers.options import ReadOptions
@@ -37,8 +38,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 OnError = Callable[[Location, InputError], None]
-
-_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def predict(
                 pages.add(part.samples, part.table)
         if not tables:
             raise _joined(errors) if errors else _no_samples(inputs, where)
-        table = pd.concat(tables, ignore_index=True).round(_DECIMALS)
+        table = as_written(tables)
         first_page = pages.finish(list(map(str, errors))) if pages else ""
         if path is None and sys.stdout.isatty():
             print(readable(table))
@@ -202,9 +201,7 @@ def _matching(batch: Batch, where: str | None) -> Batch:
         return batch
     from rmo_dask.cube.where import matches
 
-    rows = matches(with_standard_columns(batch.samples), where)
-    layers = {name: layer[rows] for name, layer in batch.layers.items()}
-    return replace(batch, values=batch.values[rows], samples=batch.samples[rows], layers=layers)
+    return batch.where(matches(with_standard_columns(batch.samples), where))
 
 
 def _is_store(location: Location) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from rmo_dask.models.prediction import as_written
 from rmo_dask.prep.quality import assess
 from rmo_dask.readers.excel import forget_workbook
 from rmo_dask.readers.files import read_files
@@ -28,7 +29,6 @@ from rmo_dask.web.expansion import expanded_size
 from rmo_dask.web.limits import Limits, Refusal, past_limit
 from rmo_dask.web.messages import LACKS_ANNOTATION, Wording, collected
 
-_DECIMALS = 6
 _loaded: dict[str, tuple[str, SampleReports]] = {}  # a model's name: its edition and its reports
 
 
@@ -145,7 +145,7 @@ def _answer(job: Job, reports: SampleReports, wording: Wording) -> dict[str, Any
     errors = list(dict.fromkeys(errors))  # a large table fails once for each batch
     if not tables:
         raise Refusal(422, "\n".join(errors) or "The upload holds no samples.")
-    table, text = pd.concat(tables, ignore_index=True).round(_DECIMALS), io.StringIO()
+    table, text = as_written(tables), io.StringIO()
     write_table(table, text)
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
     return {"predictions": rows, "tsv": text.getvalue(), "reports": pages, "errors": errors}
